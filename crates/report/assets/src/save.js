@@ -1,0 +1,50 @@
+// Saving tables as CSV, and drawings as SVG.
+
+function download(title, extension, type, text) {
+  const url = URL.createObjectURL(new Blob([text], { type }));
+  const name = title.toLowerCase().match(/[\p{L}\p{N}]+/gu)?.join("-").slice(0, 100) ?? "branchwise";
+  el("a", { href: url, download: `${name}.${extension}` }).click();
+  setTimeout(() => URL.revokeObjectURL(url), 60_000);
+}
+
+/** Numbers stay numbers. Text that a spreadsheet would take for a formula gets an apostrophe in front. */
+function csvCell(value) {
+  if (typeof value !== "string") return String(value ?? "");
+  const formula = /^(\s*[=+\-@＝＋－＠]|[\t\r\n])/.test(value) && !/^-\d+(\.\d+)?$/.test(value);
+  // A spreadsheet that splits at semicolons or tabs would start a cell there, whatever the quotes say.
+  const text = (formula ? `'${value}` : value).replace(/([;\t])(?=[\s"]*[=+\-@])/g, "$1'");
+  return /[",;\t\r\n]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
+}
+
+function saveCsv(title, rows) {
+  download(title, "csv", "text/csv", rows.map((row) => `${row.map(csvCell).join(",")}\r\n`).join(""));
+}
+
+const SAVED_STYLES = [
+  "fill", "stroke", "stroke-width", "stroke-dasharray", "opacity", "font-family", "font-size", "font-weight",
+  "text-anchor",
+];
+
+/** Saves a drawing in the light colours, with its styles written out so that any editor shows it alike. */
+function saveSvg(title, drawing) {
+  const svg = drawing.cloneNode(true);
+  svg.querySelectorAll('style, [aria-label="tip"]').forEach((it) => it.remove());
+  const stage = el("div.plot", { style: "color-scheme: light; color: var(--text); position: fixed; top: 100%" }, svg);
+  document.body.append(stage);
+  const elements = [svg, ...svg.querySelectorAll("*")];
+  const styles = new Map(elements.map((element) => {
+    const style = getComputedStyle(element);
+    return [element, SAVED_STYLES.map((name) => style.getPropertyValue(name).replace("currentcolor", style.color))];
+  }));
+  stage.remove();
+  for (const [element, values] of styles) {
+    SAVED_STYLES.forEach((name, at) => {
+      const inherited = name !== "opacity" && styles.get(element.parentNode)?.[at] === values[at];
+      if (inherited || (name === "opacity" && values[at] === "1")) element.removeAttribute(name);
+      else element.setAttribute(name, values[at]);
+    });
+  }
+  // Models write control characters, which XML forbids.
+  const xml = new XMLSerializer().serializeToString(svg).replace(/[\0-\x08\v\f\x0e-\x1f\ufffe\uffff]/g, "\ufffd");
+  download(title, "svg", "image/svg+xml", xml);
+}

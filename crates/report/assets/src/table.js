@@ -1,0 +1,82 @@
+// A table that sorts, pages and saves.
+//
+// A column is {name, value(row)}, where the value is what is sorted and saved. It may also have `show(value, row)` for
+// the cell's content, `number` to align it right, and `csv`, a list of columns to save in its place.
+
+const ROWS_PER_PAGE = 50;
+const naturalOrder = new Intl.Collator("en", { numeric: true }).compare;
+
+function numberColumn(name, value, show = formatNumber) {
+  return { name, value, show, number: true };
+}
+
+/** Two bounds in one cell, which are saved as two. */
+function intervalColumn(name, interval, show) {
+  const bound = (at) => (row) => interval(row)?.[at];
+  return {
+    ...numberColumn(name, bound(0), (low, row) => (low == null ? MISSING : interval(row).map(show).join(" to "))),
+    csv: [{ name: `${name} low`, value: bound(0) }, { name: `${name} high`, value: bound(1) }],
+  };
+}
+
+/** Missing values come last in either direction. */
+function sortRows(rows, { column, sign }) {
+  if (!column) return rows;
+  const compare = ([a], [b]) => {
+    if (a == null || b == null) return (a == null) - (b == null);
+    return sign * (typeof a === "number" && typeof b === "number" ? a - b : naturalOrder(String(a), String(b)));
+  };
+  return rows.map((row) => [column.value(row), row]).sort(compare).map(([, row]) => row);
+}
+
+function tableCell(column, row) {
+  const value = column.value(row);
+  const content = column.show ? column.show(value, row) : String(value ?? MISSING);
+  const title = typeof value === "string" && value.length > 40 ? value : null;
+  return el(column.number ? "td.number" : "td", { title }, content);
+}
+
+/** A card with a table. `order` is changed in place, so a caller that passes it again keeps the reader's sorting. */
+function tableCard(title, columns, rows, { caption, order = {} } = {}) {
+  let page = 0;
+  let sorted;
+  const [body, range] = [el("tbody"), el("span.muted")];
+  const [back, forward] = [quietButton("Previous", () => turn(page - 1)), quietButton("Next", () => turn(page + 1))];
+  const heads = columns.map((column) => {
+    const onclick = () => {
+      Object.assign(order, { sign: order.name === column.name ? -order.sign : 1, name: column.name });
+      sort();
+    };
+    return el(column.number ? "th.number" : "th", { scope: "col" }, el("button.plain", { onclick }, column.name));
+  });
+
+  function sort() {
+    const column = columns.find((it) => it.name === order.name);
+    sorted = sortRows(rows, { column, sign: order.sign });
+    const direction = order.sign > 0 ? "ascending" : "descending";
+    heads.forEach((head, at) => head.setAttribute("aria-sort", columns[at] === column ? direction : "none"));
+    turn(0);
+  }
+
+  function turn(to) {
+    page = to;
+    const [start, end] = [page * ROWS_PER_PAGE, Math.min(rows.length, (page + 1) * ROWS_PER_PAGE)];
+    fill(body, sorted.slice(start, end).map((row) => el("tr", null, columns.map((it) => tableCell(it, row)))));
+    range.textContent = `${formatNumber(start + 1)} to ${formatNumber(end)} of ${formatNumber(rows.length)}`;
+    [back.disabled, forward.disabled] = [start === 0, end === rows.length];
+  }
+
+  function save() {
+    const saved = columns.flatMap((column) => column.csv ?? column);
+    saveCsv(title, [saved.map((it) => it.name), ...sorted.map((row) => saved.map((it) => it.value(row)))]);
+  }
+
+  sort();
+  return card(
+    title,
+    quietButton("Save CSV", save),
+    el("div.scroll", null, el("table", null, el("thead", null, el("tr", null, heads)), body)),
+    rows.length > ROWS_PER_PAGE && el("div.pager", null, range, back, forward),
+    note(caption),
+  );
+}
