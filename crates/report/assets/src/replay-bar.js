@@ -8,11 +8,13 @@ function replayBar(tree, backup, onMoment) {
   const [position, story] = [el("output"), el("p")];
   const play = quietButton("Play", () => (timer ? pause() : start()));
   let timer = null;
+  const after = (iteration) => tree.eventful.find((it) => it > iteration) ?? end;
+  const before = (iteration) => tree.eventful.findLast((it) => it < iteration) ?? 0;
 
   function describe(moment) {
     position.textContent = moment.final ? "Result" : `Iteration ${moment.iteration} of ${tree.last}`;
     slider.setAttribute("aria-valuetext", position.textContent);
-    story.textContent = narrate(moment, moment.final ? null : momentOf(tree, moment.iteration - 1, backup));
+    story.textContent = narrate(moment, moment.final ? null : momentOf(tree, before(moment.iteration), backup));
   }
 
   function moveTo(iteration) {
@@ -22,9 +24,9 @@ function replayBar(tree, backup, onMoment) {
     onMoment(moment);
   }
 
-  function step(by) {
+  function stopAt(iteration) {
     pause();
-    moveTo(slider.valueAsNumber + by);
+    moveTo(iteration);
   }
 
   function pause() {
@@ -36,14 +38,14 @@ function replayBar(tree, backup, onMoment) {
     if (slider.valueAsNumber === end) moveTo(0);
     play.textContent = "Pause";
     timer = setInterval(() => {
-      if (slider.offsetParent) moveTo(slider.valueAsNumber + 1);
+      if (slider.offsetParent) moveTo(after(slider.valueAsNumber));
       if (!slider.offsetParent || slider.valueAsNumber === end) pause();
     }, MILLISECONDS_PER_ITERATION);
   }
 
-  slider.addEventListener("input", () => step(0));
+  slider.addEventListener("input", () => stopAt(slider.valueAsNumber));
   describe(momentOf(tree, end, backup));
-  const [back, forward] = [["‹", -1, "Previous iteration"], ["›", 1, "Next iteration"]].map(([text, by, label]) => (
-    quietButton(text, () => step(by), label)));
+  const back = quietButton("‹", () => stopAt(before(slider.valueAsNumber)), "Previous iteration");
+  const forward = quietButton("›", () => stopAt(after(slider.valueAsNumber)), "Next iteration");
   return el("div.toolbar.replay", null, el("span.group", null, play, back, forward), slider, position, story);
 }

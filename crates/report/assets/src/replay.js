@@ -9,14 +9,16 @@ function linkTree(stored) {
     node.depth = node.parent ? node.parent.depth + 1 : 0;
     // A node is listed once its parent has been taken. A further outcome of an action is never merely listed.
     const earliest = node.parent?.takenAt ?? 0;
-    node.takenAt = !node.parent ? 0 : node.status === "untried" ? Infinity : (node.iteration ?? earliest);
+    node.takenAt = !node.parent ? 0 : node.status === "untried" ? Infinity : Math.max(node.iteration ?? 0, earliest);
     node.listedAt = node.outcome_of == null ? Math.min(earliest, node.takenAt) : node.takenAt;
   }
   for (const node of nodes.slice(1).reverse()) node.parent.below += node.below + 1;
   const backups = (stored.backups ?? []).filter(([, leaf]) => nodes[leaf]);
-  const last = Math.max(d3.max(nodes, (node) => node.iteration) ?? 0, d3.max(backups, ([at]) => at) ?? 0);
+  // The iterations in which something happened. Those of one wave are all recorded under the last.
+  const times = [...nodes.map((node) => node.takenAt), ...backups.map(([at]) => at)];
+  const eventful = d3.sort(new Set(times.filter(Number.isFinite)));
   const chosen = new Set([0, ...stored.path].map((id) => nodes[id]).filter(Boolean));
-  return { nodes, backups, last, chosen };
+  return { nodes, backups, eventful, last: eventful.at(-1), chosen };
 }
 
 /** A node and its ancestors, ending with the root. */
@@ -39,7 +41,7 @@ function momentOf(tree, iteration, backup) {
   const totals = new Map();
   const reached = [];
   for (const [at, leaf, given] of tree.backups) {
-    if (at > iteration) break;
+    if (at > iteration) continue;
     let node = tree.nodes[leaf];
     if (at === iteration) reached.push(node);
     for (let step = 0; node && step < given.length; step++, node = node.parent) {
@@ -66,11 +68,12 @@ function momentOf(tree, iteration, backup) {
   return { iteration, final: false, active, returns, ends, fresh, shows, figures };
 }
 
-/** What happened in an iteration, in words. `before` is the moment one iteration earlier. */
+/** What happened in an iteration, in words. `before` is the last eventful moment before it. */
 function narrate(moment, before) {
   if (moment.final) return "The tree as the search left it. Move the slider to replay the search.";
   const { ends, fresh, returns } = moment;
-  if (ends.length === 0) return moment.iteration === 0 ? "The start." : "No stored node changed in this iteration.";
+  if (moment.iteration === 0 && ends.length === 0) return "The start.";
+  if (ends.length === 0) return "No stored node changed. Iterations that ran together are shown at the last of them.";
   const parts = [];
   if (ends.length === 1 && before?.ends.length === 1) {
     const fork = ancestry(before.ends[0]).find((node) => moment.active.has(node));

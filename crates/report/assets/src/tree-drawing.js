@@ -130,6 +130,7 @@ function treeKey() {
   };
   return el("div.key", null,
     entry("chosen", "chosen path"), entry("goal", "goal"), entry("untried", "untried"),
-    entry("merged", "dead end or repeat"), entry("active", "selected in this iteration"),
-    entry("fresh", "newly taken"), entry("mistaken", "world model wrong"), el("span", null, "n: visits"), el("span", null, "←: return backed up"));
+    entry("merged", "dead end or repeat"), entry("active", "replayed path"),
+    entry("fresh", "newly taken"), entry("mistaken", "world model wrong"),
+    el("span", null, "n: visits"), el("span", null, "←: back-up"));
 }
