@@ -63,7 +63,10 @@ function momentOf(tree, iteration, backup) {
       status: node.takenAt > iteration ? "untried" : node.status,
     };
   };
-  const ends = [...active].filter((node) => !node.children.some((child) => active.has(child)));
+  // A repeated state that a path tried and passed over is no path of its own.
+  const tips = [...active].filter((node) => !node.children.some((child) => active.has(child)));
+  const proper = tips.filter((node) => returns.has(node) || node.same_as == null);
+  const ends = proper.length > 0 ? proper : tips;
   const shows = (node) => node.listedAt <= iteration || active.has(node);
   return { iteration, final: false, active, returns, ends, fresh, shows, figures };
 }
