@@ -28,6 +28,7 @@ from ._native import VERSION as _VERSION
 from ._problem import Action, Context, Problem, Step
 from ._reasoners import ReasonersModel
 from ._replies import Completion, Reward, Score, TokenLogprobs
+from ._report import Report, report
 from ._results import Candidate, Cost, Node, Result
 from ._run import Run, load_run, run
 from ._search import search, search_async
@@ -63,6 +64,7 @@ __all__ = [
     "Node",
     "Problem",
     "ReasonersModel",
+    "Report",
     "RequestError",
     "Result",
     "Reward",
@@ -74,6 +76,7 @@ __all__ = [
     "TokenLogprobs",
     "load_run",
     "pddl",
+    "report",
     "rewards",
     "run",
     "search",

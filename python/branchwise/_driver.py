@@ -62,16 +62,16 @@ class Driver:
         return self._call("initial", (), self._keyed)
 
     def actions(self, state: Any, place: Place) -> Future[Any]:
-        return self._call("actions", (state, self._context(place)), self._offers)
+        return self._call("actions", (state, self._context("actions", place)), self._offers)
 
     def step(self, state: Any, action: Any, place: Place) -> Future[Any]:
-        return self._call("step", (state, action, self._context(place)), self._transition)
+        return self._call("step", (state, action, self._context("step", place)), self._transition)
 
     def act(self, state: Any, action: Any, place: Place) -> Future[Any]:
-        return self._call("act", (state, action, self._context(place)), self._transition)
+        return self._call("act", (state, action, self._context("act", place)), self._transition)
 
     def value(self, state: Any, place: Place) -> Future[Any]:
-        arguments = (state, self._context(place))
+        arguments = (state, self._context("value", place))
         return self._call("value", arguments, lambda value: None if value is None else number(value, "a value"))
 
     def grade(self, plan: list[Any], state: Any, goal: bool) -> Future[Any]:
@@ -87,8 +87,8 @@ class Driver:
 
         return self._call("grade", (plan, state), verdict)
 
-    def _context(self, place: Place) -> Context:
-        return Context(self._models, self.main_model, self.options, place)
+    def _context(self, hook: str, place: Place) -> Context:
+        return Context(self._models, self.main_model, self.options, hook, place)
 
     def _call(self, name: str, arguments: tuple[Any, ...], convert: Callable[[Any], Any]) -> Future[Any]:
         before = fingerprint(arguments[0]) if self.debug and name in ("actions", "step", "value") else None

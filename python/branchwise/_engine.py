@@ -78,11 +78,38 @@ class Engine(_Handle):
         random_weights: bool = False,
     ) -> None:
         settings = _without_self(locals())
-        self._engine: _native.Engine = wait(start(_native.Engine.load, to_json(settings)))
-        super().__init__(self._engine.model())
+        engine: _native.Engine = wait(start(_native.Engine.load, to_json(settings)))
+        self._engine: _native.Engine | None = engine
+        super().__init__(engine.model())
         self.aio = AsyncModel(self._model)
         # The engine's thread must end before the process unloads libtorch. `aio` may outlive this object.
-        weakref.finalize(self._model, self._engine.close)
+        weakref.finalize(self._model, engine.close)
+
+    @classmethod
+    def connect(
+        cls,
+        url: str,
+        *,
+        name: str | None = None,
+        key_variable: str | None = None,
+        connections: int = 64,
+        retries: int = 6,
+        timeout: float = 300.0,
+    ) -> Engine:
+        """A model on an OpenAI-compatible server, such as vLLM, SGLang or llama-server.
+
+        Args:
+            url: Its address, with or without `/v1`.
+            name: Which of its models to use. It is needed only if there are several.
+            key_variable: The environment variable that holds its key. Unset, `BRANCHWISE_API_KEY` is used if it exists.
+            connections: The most requests in flight.
+            retries: How often a request is repeated after a failure that may pass.
+            timeout: The seconds after which a request counts as failed.
+        """
+        settings, engine = _without_self(locals()), cls.__new__(cls)
+        engine._engine, engine._model = None, wait(start(_native.Model.connect, to_json(settings)))
+        engine.aio = AsyncModel(engine._model)
+        return engine
 
     def score(self, prompt: Prompt, continuations: str | Sequence[str | Sequence[int]]) -> list[Score]:
         """The log-probability of each continuation.
@@ -144,11 +171,13 @@ class Engine(_Handle):
 
     def clear_cache(self) -> None:
         """Forget every cached token that no request is using."""
-        self._engine.clear_cache()
+        if self._engine:
+            self._engine.clear_cache()
 
     def close(self) -> None:
-        """Free the model. Pending and later calls raise `EngineError`."""
-        self._engine.close()
+        """Free the model. Pending and later calls raise `EngineError`. A server is left as it is."""
+        if self._engine:
+            self._engine.close()
 
     def __enter__(self) -> Engine:
         return self
@@ -208,4 +237,4 @@ class AsyncModel(_Handle):
 
 
 def _without_self(arguments: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in arguments.items() if key not in ("self", "__class__")}
+    return {key: value for key, value in arguments.items() if key not in ("self", "cls", "__class__")}

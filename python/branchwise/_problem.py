@@ -14,7 +14,7 @@ from ._engine import AsyncModel
 from ._errors import InputError
 
 # What the native module says of a call: depth, seed, steps left, samples and temperature.
-Place = tuple[int, int, int | None, int, float]
+Place = tuple[int, int, int, int | None, int, float]
 
 
 @dataclass(frozen=True)
@@ -57,10 +57,10 @@ class Context:
     """
 
     def __init__(
-        self, models: Mapping[str, _native.Model], main: str, options: Mapping[str, Any], place: Place
+        self, models: Mapping[str, _native.Model], main: str, options: Mapping[str, Any], hook: str, place: Place
     ) -> None:
-        self._models, self._main, self.options = models, main, options
-        self.depth, self._seed, self.steps_left, self.samples, self.temperature = place
+        self._models, self._main, self.options, self._hook = models, main, options, hook
+        self._node, self.depth, self._seed, self.steps_left, self.samples, self.temperature = place
 
     @cached_property
     def rng(self) -> random.Random:
@@ -70,7 +70,7 @@ class Context:
     @cached_property
     def models(self) -> Mapping[str, AsyncModel]:
         """Every model by name. The main one is "model"."""
-        return {name: AsyncModel(model, self.rng) for name, model in self._models.items()}
+        return {name: AsyncModel(model.at(self._node, self._hook), self.rng) for name, model in self._models.items()}
 
     @property
     def lm(self) -> AsyncModel:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from . import _native
 from ._problem import Problem
+from ._report import Trace, report, tree_record
 
 
 @dataclass(eq=False)
@@ -103,7 +106,7 @@ class Candidate:
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    """One problem's answer.
+    """One problem's answer. A notebook draws its tree, and `report(result).save(path)` writes that page.
 
     Attributes:
         id: The problem's name.
@@ -137,6 +140,18 @@ class Result:
     candidates: list[Candidate] = field(default_factory=list, repr=False)
     tree: Node | None = field(default=None, repr=False)
     error: BaseException | None = None
+    _trace: Trace = field(default=Trace("search", 0), repr=False)
+
+    def to_json(self) -> str:
+        """The tree, in the form of a line of a run's `trees.jsonl`, with the lines of its prompts under `prompts`."""
+        return json.dumps(tree_record(self, self._trace) | {"prompts": json.loads(self._trace.details)["lines"]})
+
+    def to_dot(self, *, untried: bool = False) -> str:
+        """The tree as a Graphviz graph. Actions that were never taken are shown only with `untried`."""
+        return _native.tree_dot(self.to_json(), untried)
+
+    def _repr_html_(self) -> str:
+        return report(self)._repr_html_()
 
 
 def link_nodes(rows: list[dict[str, Any]]) -> list[Node]:

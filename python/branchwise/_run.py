@@ -13,6 +13,7 @@ from typing import Any
 from . import _native
 from ._futures import refuse_in_hook, start, to_json, wait
 from ._progress import progress_bar
+from ._report import report
 
 
 @dataclass(frozen=True)
@@ -31,20 +32,25 @@ class Run:
     summary: dict[str, Any] | None = field(repr=False)
     info: dict[str, Any] = field(repr=False)
 
+    def _repr_html_(self) -> str:
+        return report(self)._repr_html_()
+
 
 def run(
     experiment: str | os.PathLike[str] | Mapping[str, Any],
     *,
     out: str | os.PathLike[str] | None = None,
     overrides: Mapping[str, Any] | None = None,
+    shard: str | None = None,
     progress: bool | None = None,
 ) -> Run:
     """Run an experiment, as `branchwise run` does. A search that fails becomes a row with an `error`.
 
     Args:
         experiment: A file, the name of a bundled experiment, or a dictionary with a file's contents.
-        out: The run folder. The default is a new one under `runs/`.
+        out: The run folder, which is resumed if it holds a run. The default is an unfinished or new one under `runs/`.
         overrides: Settings by dotted key, such as `{"task.limit": 5, "arm.mcts.depth": 8}`. `None` removes one.
+        shard: Run only a part of the problems: "I/N" with I from 0, or "slurm" in a job array.
         progress: Show a progress bar. The default does in a terminal or a notebook.
     """
     refuse_in_hook("run()", "call it from outside the search")
@@ -59,7 +65,7 @@ def run(
                 bars.append(stack.enter_context(progress_bar(total, progress)))
 
         return _parse(
-            wait(start(_native.run, path, to_json(table), list(_assignments(overrides or {})), out, on_progress))
+            wait(start(_native.run, path, to_json(table), list(_assignments(overrides or {})), out, shard, on_progress))
         )
 
 

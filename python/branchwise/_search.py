@@ -8,6 +8,7 @@ import operator
 import time
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
+from dataclasses import replace
 from typing import Any, Literal
 
 from . import _native
@@ -18,6 +19,7 @@ from ._errors import InputError, SearchError
 from ._futures import hook_loop, refuse_in_hook, start, wait
 from ._problem import Problem
 from ._progress import progress_bar
+from ._report import Trace
 from ._results import Candidate, Cost, Result, link_nodes
 
 
@@ -98,7 +100,7 @@ async def search_async(
             future = start(_native.search, driver, name, settings, seed, handles)
             await _until_done(future)
             bar.update()
-            return _result(name, problem, future, time.perf_counter() - started)
+            return _result(name, problem, future, time.perf_counter() - started, Trace(type(algorithm).__name__, seed))
 
     with progress_bar(len(listed), progress) as bar:
         results = await asyncio.gather(*map(search_one, names, listed))
@@ -120,12 +122,10 @@ async def _until_done(future: Future[object]) -> None:
         future.cancel()
 
 
-def _result(
-    name: str, problem: Problem, future: Future[tuple[str, list[int], list[dict[str, object]]]], seconds: float
-) -> Result:
+def _result(name: str, problem: Problem, future: Future[Any], seconds: float, trace: Trace) -> Result:
     if (error := future.exception()) is not None:
-        return Result(name, problem, "error", cost=Cost(seconds=seconds), error=error)
-    text, indices, rows = future.result()
+        return Result(name, problem, "error", cost=Cost(seconds=seconds), error=error, _trace=trace)
+    text, indices, rows, details = future.result()
     summary, nodes = json.loads(text), link_nodes(rows)
     usage, path = summary.pop("usage"), [nodes[index] for index in indices]
     del usage["tokens_computed"]
@@ -135,6 +135,7 @@ def _result(
         return {"plan": [nodes[step].action for step in steps], "state": nodes[steps[-1] if steps else 0].state}
 
     candidates = [Candidate(**walked(it.pop("path")), **it, right=right) for it, right in summary.pop("candidates")]
+    trace = replace(trace, nodes=nodes, details=details)
     return Result(
-        name, problem, **summary, **walked(indices), cost=cost, path=path, candidates=candidates, tree=nodes[0]
+        name, problem, **summary, **walked(indices), cost=cost, path=path, candidates=candidates, tree=nodes[0], _trace=trace
     )

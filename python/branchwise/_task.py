@@ -1,5 +1,6 @@
 """Python problems as an experiment's task. The native module calls these functions."""
 
+import ast
 import functools
 import importlib
 import inspect
@@ -10,8 +11,10 @@ import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
+from . import _native
 from ._calls import call_soon, number
 from ._driver import Driver, check_problems, overrides
 from ._errors import BranchwiseError, InputError
@@ -59,10 +62,40 @@ def _find(entry: str, base: Path) -> Any:
         if error.name != module.split(".")[0]:
             raise
         raise InputError(f"no module {module!r} is beside the experiment, in this folder, or installed") from None
+    _note_sources(source)
     try:
         return functools.reduce(getattr, name.split("."), source)
     except AttributeError:
         raise InputError(f"{source.__name__} has no {name!r}") from None
+
+
+def _note_sources(module: ModuleType) -> None:
+    """Puts a module in the run's fingerprint, with those from its own folder that it imports, at any depth."""
+    if not (file := getattr(module, "__file__", None)) or not file.endswith(".py"):
+        return
+    folder = Path(file).parents[module.__name__.count(".")]
+    is_installed = "site-packages" in folder.parts or "dist-packages" in folder.parts
+    waiting, seen = [module], {module.__name__}
+    while waiting:
+        current = waiting.pop()
+        text = _native.read_text(str(current.__file__))
+        for name in set() if is_installed else _imports(text, current.__package__ or "") - seen:
+            seen.add(name)
+            path = Path(getattr(sys.modules.get(name), "__file__", None) or "")
+            if path.suffix == ".py" and folder in path.parents and "site-packages" not in path.parts:
+                waiting.append(sys.modules[name])
+
+
+def _imports(source: str, package: str) -> set[str]:
+    """The names that may be modules that this source imports, with their packages."""
+    names = [package]
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            start = package.rsplit(".", node.level - 1)[0] if node.level else ""
+            names += [".".join(filter(None, [start, node.module, alias.name])) for alias in node.names]
+    return {name.rsplit(".", cut)[0] for name in names for cut in range(name.count(".") + 1)}
 
 
 def driver(problem: Problem, main_model: str, uniform: bool, weights: dict[str, float], options: str) -> Driver:

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
-use branchwise_tasks::Table;
+use branchwise_input::Table;
 use futures::FutureExt;
 use pyo3::prelude::*;
 use pyo3::{IntoPyObjectExt, import_exception};
@@ -68,7 +68,7 @@ pub(crate) fn from_json<T: serde::de::DeserializeOwned>(text: &str) -> PyResult<
 }
 
 pub(crate) fn settings_from_json<T: serde::de::DeserializeOwned>(text: &str) -> PyResult<T> {
-    branchwise_tasks::parse_table(&from_json::<Table>(text)?, &[]).map_err(raise)
+    branchwise_input::parse_table(&from_json::<Table>(text)?, &[]).map_err(raise)
 }
 
 pub(crate) fn to_json(value: impl serde::Serialize) -> PyResult<String> {

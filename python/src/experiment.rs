@@ -1,16 +1,24 @@
 //! Experiments, planning and the command line.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use branchwise_experiment::{Event, Experiment, Run};
 use branchwise_tasks::pddl;
 use pyo3::prelude::*;
 use serde_json::json;
 
-use crate::bridge::{attach, from_json, raise, start_blocking, to_json};
+use crate::bridge::{InputError, attach, from_json, raise, start_blocking, to_json};
 use crate::model::Model;
 use crate::task::registry;
+
+pub(crate) fn read_experiment(path: Option<&Path>, table: &str, overrides: &[String]) -> PyResult<Experiment> {
+    match path {
+        Some(path) => Experiment::read(path, overrides),
+        None => Experiment::from_table(from_json(table)?, overrides),
+    }
+    .map_err(raise)
+}
 
 /// Runs an experiment from a file or from JSON. `progress` is told the total, and then `None` for each row.
 #[pyfunction]
@@ -20,19 +28,18 @@ pub(crate) fn run(
     table: &str,
     overrides: Vec<String>,
     out: Option<PathBuf>,
+    shard: Option<&str>,
     progress: Py<PyAny>,
 ) -> PyResult<()> {
-    let experiment = match path {
-        Some(path) => Experiment::read(&path, &overrides),
-        None => Experiment::from_table(from_json(table)?, &overrides),
-    };
-    let experiment = experiment.map_err(raise)?;
+    let experiment = read_experiment(path.as_deref(), table, &overrides)?;
+    let mut options = branchwise_cli::run_options(registry(), out);
+    options.shard = shard.map(str::parse).transpose().map_err(|cause| InputError::new_err(format!("shard: {cause}")))?;
     start_blocking(future, async move {
         let on_event = |event: Event<'_>| {
             let total = if let Event::Started(total) = event { Some(total) } else { None };
             drop(attach(|py| progress.call1(py, (total,))));
         };
-        to_json(experiment.run(&branchwise_cli::run_options(registry(), out), on_event).await.map_err(raise)?)
+        to_json(experiment.run(&options, on_event).await.map_err(raise)?)
     })
 }
 

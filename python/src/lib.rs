@@ -4,9 +4,11 @@
 //! complete, so that Python can block on it, await it or cancel it.
 
 mod bridge;
+mod cluster;
 mod experiment;
 mod model;
 mod problem;
+mod report;
 mod task;
 
 use pyo3::prelude::*;
@@ -18,13 +20,17 @@ mod _native {
     #[pymodule_export]
     use crate::bridge::shut_down;
     #[pymodule_export]
+    use crate::cluster::{Ledger, Worker, inputs};
+    #[pymodule_export]
     use crate::experiment::{load_run, main, plan, run, validate};
     #[pymodule_export]
     use crate::model::{Engine, Model};
     #[pymodule_export]
     use crate::problem::{check_settings, default_concurrency, search};
     #[pymodule_export]
-    use crate::task::read_records;
+    use crate::report::{page, tree_dot};
+    #[pymodule_export]
+    use crate::task::{read_records, read_text};
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use branchwise_lm::{self as lm, Candidates, Constraint, Continuation, Message, Prompt, Sampling, Token};
+use branchwise_lm::{self as lm, Candidates, Constraint, Continuation, Message, Origin, Prompt, Sampling, Token};
 use pyo3::prelude::*;
 
 use crate::bridge::{from_json, raise, settings_from_json, start, start_blocking, to_json};
@@ -22,7 +22,7 @@ impl Engine {
     }
 
     fn model(&self) -> Model {
-        Model(self.0.model())
+        Model::new(self.0.model())
     }
 
     fn clear_cache(&self, py: Python<'_>) {
@@ -36,7 +36,24 @@ impl Engine {
 
 #[pyclass(frozen, weakref, from_py_object)]
 #[derive(Clone)]
-pub(crate) struct Model(pub(crate) lm::Model);
+pub(crate) struct Model(pub(crate) lm::Model, Option<Origin>);
+
+impl Model {
+    pub(crate) fn new(model: lm::Model) -> Self {
+        Self(model, None)
+    }
+
+    /// Starts a request, which is filed under the node of the hook that makes it.
+    fn start<T>(&self, future: &Bound<'_, PyAny>, work: impl Future<Output = PyResult<T>> + Send + 'static) -> PyResult<()>
+    where
+        T: for<'py> IntoPyObject<'py> + Send + 'static,
+    {
+        match self.1 {
+            Some(origin) => start(future, origin.of(work)),
+            None => start(future, work),
+        }
+    }
+}
 
 #[derive(FromPyObject)]
 enum PromptArgument {
@@ -107,6 +124,18 @@ impl SamplingArguments {
 
 #[pymethods]
 impl Model {
+    #[staticmethod]
+    fn connect(future: &Bound<'_, PyAny>, settings: &str) -> PyResult<()> {
+        let settings = settings_from_json(settings)?;
+        start(future, async move { Ok(Self::new(branchwise_remote::connect(&settings).await.map_err(raise)?)) })
+    }
+
+    /// The same model, for one hook of one node.
+    fn at(&self, node: usize, hook: &str) -> Self {
+        let hook = ["actions", "value"].into_iter().find(|known| *known == hook).unwrap_or("step");
+        Self(self.0.clone(), Some(Origin::new(node, hook)))
+    }
+
     fn info(&self) -> PyResult<String> {
         to_json(self.0.info())
     }
@@ -130,7 +159,7 @@ impl Model {
         continuations: Vec<ContinuationArgument>,
     ) -> PyResult<()> {
         let model = self.0.clone();
-        start(future, async move {
+        self.start(future, async move {
             let scores = model.score(prompt, continuations).await.map_err(raise)?;
             Ok(scores.into_iter().map(|it| (it.logprob, it.token_ids, it.token_logprobs)).collect::<Vec<_>>())
         })
@@ -143,7 +172,7 @@ impl Model {
         sampling: &str,
     ) -> PyResult<()> {
         let (model, sampling) = (self.0.clone(), settings_from_json::<SamplingArguments>(sampling)?.into_sampling());
-        start(future, async move {
+        self.start(future, async move {
             let calls = prompts.into_iter().map(|(prompt, seed)| {
                 let (model, mut sampling) = (&model, sampling.clone());
                 sampling.seed = seed;
@@ -169,14 +198,14 @@ impl Model {
             self.0.clone(),
             top_k.map(Candidates::Top).or(token_ids.map(Candidates::Tokens)).unwrap_or(Candidates::All),
         );
-        start(future, async move {
+        self.start(future, async move {
             model.next_token_logprobs(prompt, of).await.map(|it| (it.token_ids, it.logprobs)).map_err(raise)
         })
     }
 
     fn reward(&self, future: &Bound<'_, PyAny>, prompt: PromptArgument, options: &str) -> PyResult<()> {
         let (model, options) = (self.0.clone(), from_json(options)?);
-        start(future, async move {
+        self.start(future, async move {
             let rewards = model.reward(prompt, &options).await.map_err(raise)?;
             Ok(rewards.into_iter().map(|it| (it.value, it.logits)).collect::<Vec<_>>())
         })

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use branchwise_lm::Meter;
+use branchwise_lm::{Exchange, Line, Meter};
 use branchwise_search::{Action, Context, HookError, NodeId, Outcome, Problem, Settings, Step, seed_for};
 use branchwise_tasks::Attempt;
 use futures::future::try_join_all;
@@ -26,7 +26,6 @@ pub(crate) struct Hooks {
     has_value: bool,
     sampled_actions: bool,
     random_steps: bool,
-    meter: Meter,
 }
 
 type Searched = Outcome<State, Py<PyAny>>;
@@ -35,14 +34,14 @@ type Searched = Outcome<State, Py<PyAny>>;
 type Verdicts = BTreeMap<Vec<NodeId>, bool>;
 
 /// The fields of `branchwise.Context`.
-fn place(context: Context) -> (usize, u64, Option<usize>, usize, f64) {
-    (context.depth, context.seed, context.steps_left, context.samples, context.temperature)
+fn place(context: Context) -> (NodeId, usize, u64, Option<usize>, usize, f64) {
+    (context.node, context.depth, context.seed, context.steps_left, context.samples, context.temperature)
 }
 
 impl Hooks {
     /// Gives the driver the attempt's models.
     pub(crate) fn new(driver: &Bound<'_, PyAny>, attempt: &Attempt) -> PyResult<Self> {
-        let models: BTreeMap<_, _> = attempt.models.iter().map(|(name, model)| (name, Model(model.clone()))).collect();
+        let models: BTreeMap<_, _> = attempt.models.iter().map(|(name, model)| (name, Model::new(model.clone()))).collect();
         driver.call_method1("connect", (models,))?;
         Ok(Self {
             acts: driver.getattr("acts")?.extract()?,
@@ -50,13 +49,12 @@ impl Hooks {
             sampled_actions: driver.getattr("sampled_actions")?.extract()?,
             random_steps: driver.getattr("random_steps")?.extract()?,
             driver: driver.clone().unbind(),
-            meter: attempt.meter.clone(),
         })
     }
 
     /// Searches, and then has the answer and the candidates graded.
     pub(crate) async fn solve(&self, attempt: &Attempt) -> PyResult<(Searched, Verdicts)> {
-        let outcome = branchwise_search::search(self, &attempt.settings, attempt.seed).await.map_err(raise)?;
+        let outcome = attempt.search(self).await.map_err(raise)?;
         let paths: BTreeSet<_> = outcome.candidates.iter().map(|it| &it.path).chain([&outcome.path]).collect();
         let mut verdicts = Verdicts::new();
         for paths in Vec::from_iter(paths).chunks(GRADED_AT_ONCE) {
@@ -130,10 +128,6 @@ impl Problem for Hooks {
     fn random_steps(&self) -> bool {
         self.random_steps
     }
-
-    fn tokens_spent(&self) -> u64 {
-        self.meter.usage().tokens_distinct
-    }
 }
 
 /// The fields of `branchwise.Node`.
@@ -154,7 +148,14 @@ struct NodeFields {
     status: String,
 }
 
-/// Searches one problem. The future gets (summary as JSON, the answer's nodes, all nodes).
+#[derive(serde::Serialize)]
+struct Details<'a> {
+    backups: Vec<(usize, NodeId, &'a [f32])>,
+    calls: BTreeMap<NodeId, Vec<Exchange>>,
+    lines: Vec<Line>,
+}
+
+/// Searches one problem. The future gets (summary as JSON, the answer's nodes, all nodes, a report's details as JSON).
 #[pyfunction]
 pub(crate) fn search(
     future: &Bound<'_, PyAny>,
@@ -165,7 +166,7 @@ pub(crate) fn search(
     models: BTreeMap<String, Model>,
 ) -> PyResult<()> {
     let models = models.into_iter().map(|(name, model)| (name, model.0)).collect();
-    let attempt = Attempt::new(settings_from_json(settings)?, seed_for(seed, name), &models, Meter::default());
+    let attempt = Attempt::new(settings_from_json(settings)?, seed_for(seed, name), &models, Meter::default().transcribing());
     let hooks = Hooks::new(driver, &attempt)?;
     start(future, async move {
         let (outcome, verdicts) = hooks.solve(&attempt).await?;
@@ -192,7 +193,9 @@ pub(crate) fn search(
             });
             Ok(fields.collect())
         })?;
-        Ok((to_json(summary)?, outcome.path, nodes))
+        let (transcript, backups) = (attempt.meter.take_transcript(), Vec::from_iter(outcome.tree.backups()));
+        let details = to_json(Details { backups, calls: transcript.exchanges, lines: transcript.lines })?;
+        Ok((to_json(summary)?, outcome.path, nodes, details))
     })
 }
 

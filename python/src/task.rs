@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use branchwise_input::{Table, parse_table};
 use branchwise_search::{HookError, Settings};
 use branchwise_tasks::{
-    Attempt, Error, MAIN_MODEL, Registry, Report, Result, RewardFunction, SEARCH_KEYS, Solver, Table, Task, UNIFORM,
-    parse_table, read_text,
+    Attempt, Error, MAIN_MODEL, Registry, Report, Result, RewardFunction, SEARCH_KEYS, Solver, Task, UNIFORM,
 };
 use pyo3::prelude::*;
 use serde::Deserialize;
@@ -130,11 +130,17 @@ impl Solver for PythonSolver {
     }
 }
 
+/// A file's text. One that is read while a task loads becomes part of the run's fingerprint.
+#[pyfunction]
+pub(crate) fn read_text(path: PathBuf) -> PyResult<String> {
+    branchwise_input::read_text(&path).map_err(raise)
+}
+
 /// The rows of a data set as (place, fields), read as the built-in tasks read theirs.
 #[pyfunction]
 pub(crate) fn read_records(path: PathBuf, required: Vec<String>) -> PyResult<Vec<(String, BTreeMap<String, String>)>> {
     let required: Vec<_> = required.iter().map(String::as_str).collect();
-    let text = read_text(&path).map_err(raise)?;
-    let records = branchwise_tasks::read_records(&path.display().to_string(), &text, &required).map_err(raise)?;
+    let (file, text) = (path.display().to_string(), read_text(path)?);
+    let records = branchwise_input::read_records(&file, &text, &required).map_err(raise)?;
     Ok(records.into_iter().map(|record| (record.place, record.fields)).collect())
 }

@@ -1,7 +1,8 @@
 //! `branchwise doctor`.
 
 use branchwise_infer::{TORCH_VERSION, cuda_is_linked, devices, presets};
-use branchwise_tasks::{Result, Table};
+use branchwise_input::Table;
+use branchwise_tasks::Result;
 use bytesize::ByteSize;
 use serde_json::json;
 

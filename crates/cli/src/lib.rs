@@ -2,8 +2,10 @@
 
 mod bench;
 mod doctor;
+mod models;
 mod output;
 mod plan;
+mod report;
 mod run;
 mod summary;
 
@@ -14,6 +16,7 @@ use branchwise_tasks::{Error, Registry, Result};
 use clap::{Parser, Subcommand};
 
 pub use run::run_options;
+pub use summary::closing;
 
 /// Tree search over language models.
 ///
@@ -29,6 +32,18 @@ struct Arguments {
 enum Command {
     /// Run an experiment and write its run folder
     Run(run::Arguments),
+    /// Join the folders of a run's shards
+    Merge(run::MergeArguments),
+    /// Run an experiment or the benchmarks on a Ray cluster
+    #[command(disable_help_flag = true)]
+    Ray {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Write one page that shows and compares runs and benchmarks
+    Report(report::ReportArguments),
+    /// Print a problem's trees
+    Show(report::ShowArguments),
     /// Find a plan for a PDDL problem
     Plan(plan::PlanArguments),
     /// Check a plan against a PDDL problem
@@ -81,6 +96,10 @@ fn dispatch(command: Command, registry: Registry) -> Result<Verdict> {
         tokio::runtime::Runtime::new().map_err(|error| Error::Input(format!("cannot start threads: {error}")))?;
     match command {
         Command::Run(arguments) => runtime.block_on(run::run(arguments, registry)),
+        Command::Merge(arguments) => run::merge(&arguments),
+        Command::Ray { .. } => Err(Error::Input("Ray needs the `branchwise` command of the Python package".into())),
+        Command::Report(arguments) => report::report(arguments),
+        Command::Show(arguments) => report::show(arguments),
         Command::Plan(arguments) => runtime.block_on(plan::plan(arguments)),
         Command::Validate(arguments) => plan::validate(&arguments),
         Command::Bench(arguments) => runtime.block_on(bench::bench(arguments)),

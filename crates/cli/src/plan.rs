@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use branchwise_infer::{Engine, EngineSettings};
+use branchwise_input::read_text;
 use branchwise_search::Stop;
-use branchwise_tasks::{Result, pddl, read_text};
+use branchwise_tasks::{Result, pddl};
 
+use crate::models::Placement;
 use crate::{Verdict, output};
 
 #[derive(clap::Args)]
@@ -14,15 +15,11 @@ pub(crate) struct PlanArguments {
     domain: PathBuf,
     /// The PDDL problem file
     problem: PathBuf,
-    /// The policy: a Hub id, a folder or a preset. `none` plans classically, with the FF heuristic
+    /// The policy: a Hub id, a folder, a preset or a server's URL. `none` plans classically, with the FF heuristic
     #[arg(long, value_name = "NAME|none", default_value = "smollm2-135m")]
     model: String,
-    /// auto, cpu or cuda:N
-    #[arg(long, default_value = "auto")]
-    device: String,
-    /// The longest sequence to accept, if shorter than the model's own limit
-    #[arg(long, value_name = "N")]
-    context_tokens: Option<usize>,
+    #[command(flatten)]
+    placement: Placement,
     /// The most iterations [default: 50 with a model; without, as many as fit in about 3 GB]
     #[arg(long, value_name = "N")]
     iterations: Option<usize>,
@@ -38,17 +35,10 @@ pub(crate) struct PlanArguments {
 }
 
 pub(crate) async fn plan(arguments: PlanArguments) -> Result<Verdict> {
-    let PlanArguments { domain, problem, model, device, context_tokens, iterations, depth, seconds, seed } = arguments;
+    let PlanArguments { domain, problem, model, placement, iterations, depth, seconds, seed } = arguments;
     let mut options = pddl::PlanOptions::default();
     (options.iterations, options.depth, options.seconds, options.seed) = (iterations, depth, seconds, seed);
-    let open_model = || {
-        if model.eq_ignore_ascii_case("none") {
-            return Ok(None);
-        }
-        let mut settings = EngineSettings::new(model);
-        (settings.device, settings.context_tokens) = (device, context_tokens);
-        Ok(Some(Engine::load(&settings)?.model()))
-    };
+    let open_model = || (!model.eq_ignore_ascii_case("none")).then(|| placement.open(&model)).transpose();
     let found = pddl::plan(&domain, &problem, &options, open_model).await?;
     let Some(plan) = found.plan else {
         let advice = match found.stop {

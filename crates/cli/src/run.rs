@@ -1,38 +1,36 @@
-//! `branchwise run`.
+//! `branchwise run` and `branchwise merge`.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use branchwise_experiment::{Event, Experiment, RunOptions};
-use branchwise_infer::{Engine, EngineSettings};
-use branchwise_tasks::{Error, Registry, Result, parse_table};
+use branchwise_experiment::{Event, Experiment, Run, RunOptions, Shard};
+use branchwise_tasks::{Error, Registry, Result};
 use indicatif::{ProgressBar, ProgressStyle};
 
+use crate::models::{self, Replicas};
 use crate::{Verdict, output, summary};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     /// An experiment file, or the name of a bundled one such as `blocksworld`
     experiment: PathBuf,
-    /// The run folder [default: a new one under runs/]
+    /// The run folder, which is resumed if it holds a run [default: an unfinished or a new one under runs/]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     /// Override a setting, such as task.limit=5, arm.iterations=50 or arm.mcts.depth=8. No value removes it
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
+    /// Run only every Nth problem from the Ith, with I from 0. `slurm` takes both from the job array
+    #[arg(long, value_name = "I/N|slurm")]
+    shard: Option<Shard>,
     /// Check the experiment and show what would run, without loading a model
     #[arg(long)]
     dry_run: bool,
 }
 
-/// Options for running experiments on the libtorch engine.
+/// Options for running experiments on the libtorch engine or on servers.
 pub fn run_options(registry: Registry, out: Option<PathBuf>) -> RunOptions {
-    let mut options = RunOptions::new(|tables| {
-        let parse = |(index, table): (usize, &&_)| parse_table(table, &[]).map_err(|error| (index, error));
-        let settings: Vec<EngineSettings> = tables.iter().enumerate().map(parse).collect::<Result<_, _>>()?;
-        let engines = Engine::load_together(&settings).map_err(|(index, error)| (index, error.into()))?;
-        Ok(engines.iter().map(Engine::model).collect())
-    });
+    let mut options = RunOptions::new(models::open);
     (options.registry, options.out, options.environment) = (registry, out, crate::doctor::environment());
     options
 }
@@ -43,7 +41,7 @@ pub(crate) async fn run(arguments: Arguments, registry: Registry) -> Result<Verd
         let preview = experiment.preview(&registry)?;
         for (name, table) in &preview.models {
             let place = format!("{}: the model `{name}`", arguments.experiment.display());
-            parse_table::<EngineSettings>(table, &[]).map_err(|error| Error::Input(format!("{place}: {error}")))?;
+            Replicas::read(table).map_err(|error| Error::Input(format!("{place}: {error}")))?;
         }
         return output::print(summary::preview(&preview)).map(|()| Verdict::Yes);
     }
@@ -60,14 +58,38 @@ pub(crate) async fn run(arguments: Arguments, registry: Registry) -> Result<Verd
         }
         _ => {}
     };
-    let run = experiment.run(&run_options(registry, arguments.out), on_event).await;
+    let mut options = run_options(registry, arguments.out);
+    options.shard = arguments.shard;
+    let run = experiment.run(&options, on_event).await;
     bar.finish_and_clear();
-    let run = run?;
-    output::print(summary::closing(&run.summary.unwrap_or_default()))?;
-    output::note(format!("The rows and trees are in {}", run.folder.display()));
-    match run.rows.iter().filter(|row| row.error.is_some()).count() {
-        0 => Ok(Verdict::Yes),
-        errors => Err(Error::Input(format!("{errors} of {} searches failed; their rows say why", run.rows.len()))),
+    conclude(&run?)
+}
+
+#[derive(clap::Args)]
+pub(crate) struct MergeArguments {
+    /// The folders of all the shards
+    #[arg(required = true, value_name = "DIR")]
+    shards: Vec<PathBuf>,
+    /// A new folder for the whole run
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+}
+
+pub(crate) fn merge(MergeArguments { shards, out }: &MergeArguments) -> Result<Verdict> {
+    conclude(&branchwise_experiment::merge(shards, out)?)
+}
+
+fn conclude(run: &Run) -> Result<Verdict> {
+    run.summary.iter().try_for_each(|summary| output::print(summary::closing(summary)))?;
+    output::note(format!("The rows, the trees and report.html are in {}", run.folder.display()));
+    let errors = run.rows.iter().filter(|row| row.error.is_some()).count();
+    let failed = (errors > 0).then(|| {
+        format!("{errors} of {} searches failed; their rows say why, and a resumed run tries them again", run.rows.len())
+    });
+    let refused = run.refused_arms().map(|(arm, reason)| format!("the arm `{arm}` needs scores and did not run: {reason}"));
+    match failed.into_iter().chain(refused).collect::<Vec<_>>() {
+        faults if faults.is_empty() => Ok(Verdict::Yes),
+        faults => Err(Error::Input(faults.join("\n"))),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use branchwise_experiment::{ArmSummary, Difference, Preview, Summary};
 use branchwise_search::Settings;
-use branchwise_tasks::Table;
+use branchwise_input::Table;
 use serde_json::json;
 
 use crate::output::{self, count, percent};
@@ -22,7 +22,7 @@ const COLUMNS: &[Column] = &[
     ("expansions", |arm| Some(count(arm.expansions as u64))),
     ("tokens requested", |arm| tokens(arm, arm.usage.tokens_requested)),
     ("distinct", |arm| tokens(arm, arm.usage.tokens_distinct)),
-    ("computed", |arm| tokens(arm, arm.usage.tokens_computed)),
+    ("computed", |arm| Some(arm.usage.tokens_computed).filter(|&it| it > 0).map(count)),
     ("per solved", |arm| tokens(arm, arm.tokens_per_solved?.round() as u64)),
     ("world model right", |arm| {
         Some(percent(*arm.counts.get("predictions_right")? as f64 / *arm.counts.get("predictions")? as f64))
@@ -33,7 +33,8 @@ fn tokens(arm: &ArmSummary, tokens: u64) -> Option<String> {
     (arm.usage.tokens_requested > 0).then(|| count(tokens))
 }
 
-pub(crate) fn closing(summary: &Summary) -> String {
+/// The tables with which a run ends.
+pub fn closing(summary: &Summary) -> String {
     let columns: Vec<_> =
         COLUMNS.iter().filter(|column| summary.arms.iter().any(|arm| column.1(arm).is_some())).collect();
     let header: Vec<_> = columns.iter().map(|column| column.0).collect();
@@ -48,6 +49,11 @@ pub(crate) fn closing(summary: &Summary) -> String {
     let (usage, seconds) = (summary.engine.usage, summary.seconds);
     lines.push(match usage.tokens_requested {
         0 => format!("It took {seconds:.1} s, with no model."),
+        requested if usage.tokens_computed == 0 => format!(
+            "In {seconds:.1} s it requested {} tokens, of which {} were distinct.",
+            count(requested),
+            count(usage.tokens_distinct)
+        ),
         requested => format!(
             "In {seconds:.1} s the engine computed {} tokens for {} requested, of which {} were distinct.",
             count(usage.tokens_computed),

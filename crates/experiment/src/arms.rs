@@ -1,7 +1,8 @@
 //! An experiment's arms. A list in an `[[arm]]` sweeps that setting, and makes an arm for each value.
 
+use branchwise_input::{Table, parse_table};
 use branchwise_search::Settings;
-use branchwise_tasks::{SEARCH_KEYS, Table, parse_table};
+use branchwise_tasks::SEARCH_KEYS;
 use serde_json::Value;
 
 use crate::{Error, Result};

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use branchwise_tasks::{MAIN_MODEL, Table, UNIFORM, locate, parse_table, read_text};
+use branchwise_input::{Table, locate, parse_table, read_text};
+use branchwise_tasks::{MAIN_MODEL, UNIFORM};
 use include_dir::{Dir, include_dir};
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::arms::{self, Arm};
-use crate::{Error, Result, at, overrides};
+use crate::{Error, Result, TreeDetail, at, overrides};
 
 static BUNDLED: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/../../experiments");
 
@@ -25,6 +26,8 @@ struct File {
     concurrency: Option<usize>,
     /// The budget of every arm.
     tokens: Option<u64>,
+    #[serde(default)]
+    trees: TreeDetail,
     model: Option<Table>,
     #[serde(default)]
     models: BTreeMap<String, Table>,
@@ -48,6 +51,7 @@ pub struct Experiment {
     pub(crate) table: Table,
     pub(crate) seeds: Vec<u64>,
     pub(crate) concurrency: Option<usize>,
+    pub(crate) trees: TreeDetail,
     pub(crate) models: BTreeMap<String, Table>,
     pub(crate) kind: String,
     pub(crate) limit: Option<usize>,
@@ -86,7 +90,7 @@ impl Experiment {
         if table.get("arm").is_some_and(Value::is_object) {
             return Err(at(&source)("write each arm as [[arm]], with two brackets"));
         }
-        let File { seeds, concurrency, tokens, model, mut models, mut task, arm } =
+        let File { seeds, concurrency, tokens, trees, model, mut models, mut task, arm } =
             parse_table(&table, &[]).map_err(at(&source))?;
         let seeds = seeds.unwrap_or(vec![0]);
         if let Some(reserved) = [MAIN_MODEL, UNIFORM, "simulator"].into_iter().find(|name| models.contains_key(*name)) {
@@ -122,6 +126,7 @@ impl Experiment {
                 table,
                 seeds,
                 concurrency,
+                trees,
                 models,
                 kind,
                 limit,

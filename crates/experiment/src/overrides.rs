@@ -1,6 +1,6 @@
 //! `--set KEY=VALUE`.
 
-use branchwise_tasks::Table;
+use branchwise_input::Table;
 use serde_json::Value;
 
 /// Sets a dotted key. The value is read as TOML or a JSON list, or else taken as text. `arm.NAME.KEY` sets a

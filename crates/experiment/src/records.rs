@@ -6,6 +6,9 @@ use branchwise_lm::{Stats, Usage};
 use branchwise_tasks::Report;
 use serde::{Deserialize, Serialize};
 
+use crate::info::{ArmInfo, Key};
+use crate::{Progress, RunInfo, statistics};
+
 /// One search: a line of `results.jsonl`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -26,7 +29,8 @@ pub struct Row {
     pub plan: Vec<String>,
     /// The answer as text, if the task has such answers.
     pub answer: Option<String>,
-    /// The answer's reward.
+    /// The answer's reward. JSON has null for minus infinity.
+    #[serde(deserialize_with = "or_minus_infinity")]
     pub reward: f64,
     /// The paths that were finished.
     pub candidates: u64,
@@ -49,7 +53,15 @@ pub struct Row {
     pub counts: BTreeMap<String, u64>,
 }
 
+fn or_minus_infinity<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+    Ok(Option::deserialize(deserializer)?.unwrap_or(f64::NEG_INFINITY))
+}
+
 impl Row {
+    pub(crate) fn key(&self) -> Key {
+        Key { arm: self.arm.clone(), problem: self.problem.clone(), seed: self.seed }
+    }
+
     pub(crate) fn fill(&mut self, outcome: Result<&Report, String>, usage: Usage) {
         self.tokens_requested = usage.tokens_requested;
         self.tokens_distinct = usage.tokens_distinct;
@@ -80,8 +92,23 @@ pub struct Summary {
     pub differences: Vec<Difference>,
     /// All models together.
     pub engine: EngineSummary,
-    /// The time that the searches took, without loading.
+    /// The time that the searches took, without loading, summed over restarts and shards.
     pub seconds: f64,
+}
+
+impl Summary {
+    pub(crate) fn new(info: &RunInfo, rows: &[Row], progress: &[Progress]) -> Self {
+        let mut total = Progress::default();
+        progress.iter().for_each(|sample| total.add(sample));
+        let start = |arm: &ArmInfo| {
+            let mut summary = ArmSummary { name: arm.name.clone(), given: arm.given.clone(), ..ArmSummary::default() };
+            summary.usage.tokens_computed = total.computed.get(&arm.name).copied().unwrap_or(0);
+            summary
+        };
+        let mut arms: Vec<_> = info.arms.iter().map(start).collect();
+        let differences = statistics::estimate(&mut arms, rows);
+        Self { arms, differences, engine: EngineSummary { usage: total.usage, models: total.models }, seconds: total.seconds }
+    }
 }
 
 /// How much more accurate one arm was than another, on the same problems.
@@ -134,7 +161,7 @@ pub struct ArmSummary {
 }
 
 impl ArmSummary {
-    pub(crate) fn add(&mut self, row: &Row, tokens_computed: u64) {
+    pub(crate) fn add(&mut self, row: &Row) {
         self.problems += 1;
         self.solved += usize::from(row.solved);
         self.right_among_candidates += usize::from(row.solved || row.candidates_right > 0);
@@ -143,7 +170,6 @@ impl ArmSummary {
         self.usage.tokens_requested += row.tokens_requested;
         self.usage.tokens_distinct += row.tokens_distinct;
         self.usage.tokens_generated += row.tokens_generated;
-        self.usage.tokens_computed += tokens_computed;
         for (name, count) in &row.counts {
             *self.counts.entry(name.clone()).or_default() += count;
         }

@@ -1,10 +1,12 @@
 //! Everything that is loaded and checked before the first model is.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
+use branchwise_input::{FileRead, Table, files_read_by};
 use branchwise_search::Settings;
-use branchwise_tasks::{MAIN_MODEL, Registry, RewardFunction, Solver, Table, Task};
+use branchwise_tasks::{MAIN_MODEL, Registry, RewardFunction, Solver, Task};
 use serde::Serialize;
 
 use crate::file::repeated;
@@ -43,9 +45,17 @@ pub struct ArmPreview {
 pub(crate) struct Setup {
     pub(crate) preview: Preview,
     pub(crate) task: Arc<dyn Task>,
-    /// One for each arm.
-    pub(crate) solvers: Vec<Arc<dyn Solver>>,
-    pub(crate) functions: Vec<Option<Arc<dyn RewardFunction>>>,
+    /// What the task read.
+    pub(crate) files: Vec<FileRead>,
+    pub(crate) arms: Vec<ArmSetup>,
+}
+
+pub(crate) struct ArmSetup {
+    pub(crate) solver: Arc<dyn Solver>,
+    pub(crate) function: Option<Arc<dyn RewardFunction>>,
+    pub(crate) models: Vec<String>,
+    /// What its reward function read.
+    pub(crate) files: Vec<FileRead>,
 }
 
 /// Where a model is described.
@@ -59,26 +69,33 @@ impl Experiment {
         Ok(self.set_up(registry)?.preview)
     }
 
+    /// The files that its task and its arms read.
+    pub fn inputs(&self, registry: &Registry) -> Result<Vec<PathBuf>> {
+        let Setup { files, arms, .. } = self.set_up(registry)?;
+        Ok(files.into_iter().chain(arms.into_iter().flat_map(|arm| arm.files)).map(|file| file.path).collect())
+    }
+
     pub(crate) fn set_up(&self, registry: &Registry) -> Result<Setup> {
-        let task = registry.load(&self.kind, &self.task, &self.base).map_err(at(format!("{}: [task]", self.source)))?;
+        let (task, files) = files_read_by(|| registry.load(&self.kind, &self.task, &self.base));
+        let task = task.map_err(at(format!("{}: [task]", self.source)))?;
         let preview = Preview {
             problems: self.problems(&*task)?,
             seeds: self.seeds.clone(),
             arms: Vec::new(),
             models: BTreeMap::new(),
         };
-        let mut setup = Setup { preview, task, solvers: Vec::new(), functions: Vec::new() };
+        let mut setup = Setup { preview, task, files, arms: Vec::new() };
         for arm in &self.arms {
             let place = format!("{}: arm `{}`", self.source, arm.name);
             let solver = setup.task.solver(&arm.options).map_err(at(&place))?;
             solver.check(&arm.settings).map_err(at(&place))?;
-            for name in
-                solver.models().into_iter().chain(self.models.keys().filter(|_| solver.takes_all_models()).cloned())
-            {
+            let mut models = solver.models();
+            models.extend(self.models.keys().filter(|_| solver.takes_all_models()).cloned());
+            for name in &models {
                 let missing = || {
-                    crate::Error::Input(format!("{place} uses the model `{name}`, but there is no {}", heading(&name)))
+                    crate::Error::Input(format!("{place} uses the model `{name}`, but there is no {}", heading(name)))
                 };
-                setup.preview.models.insert(name.clone(), self.models.get(&name).ok_or_else(missing)?.clone());
+                setup.preview.models.insert(name.clone(), self.models.get(name).ok_or_else(missing)?.clone());
             }
             let (name, search, task) = (arm.name.clone(), arm.settings.clone(), arm.options.clone());
             let observed = search.lookahead.map(|_| "the real state after each step".to_owned());
@@ -89,8 +106,8 @@ impl Experiment {
                 resolved: arm.options.clone().into_iter().chain(solver.resolved()).collect(),
                 given: solver.given(&arm.settings).into_iter().chain(observed).collect(),
             });
-            setup.functions.push(registry.function(&arm.options, &self.base).map_err(at(&place))?);
-            setup.solvers.push(solver);
+            let (function, files) = files_read_by(|| registry.function(&arm.options, &self.base));
+            setup.arms.push(ArmSetup { solver, function: function.map_err(at(&place))?, models, files });
         }
         Ok(setup)
     }

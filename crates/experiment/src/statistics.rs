@@ -1,6 +1,6 @@
 //! How sure a run's accuracies are. The problem is the unit: its seeds are averaged first.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -9,23 +9,37 @@ use crate::{ArmSummary, Difference, Row};
 
 const RESAMPLES: usize = 10_000;
 
-/// Fills in each arm's estimates, and gives the difference of each arm from each one before it.
-/// Every arm has `seeds` rows for each of the problems.
-pub(crate) fn estimate(arms: &mut [ArmSummary], problems: &[String], seeds: usize, rows: &[Row]) -> Vec<Difference> {
-    let mut solved: HashMap<(&str, &str), usize> = HashMap::new();
-    for row in rows {
-        *solved.entry((&row.arm, &row.problem)).or_default() += usize::from(row.solved);
+/// An arm's rows for one problem.
+#[derive(Clone, Copy, Default)]
+struct Tries {
+    solved: usize,
+    all: usize,
+}
+
+/// Fills in each arm's sums and estimates, and gives the difference of each arm from each one before it.
+/// Arms without rows are removed. In an unfinished run, an arm counts the rows that it has.
+pub(crate) fn estimate(arms: &mut Vec<ArmSummary>, rows: &[Row]) -> Vec<Difference> {
+    let positions: HashMap<_, _> = arms.iter().map(|arm| arm.name.clone()).zip(0..).collect();
+    let mut by_problem: BTreeMap<&str, Vec<Tries>> = BTreeMap::new();
+    for (row, &arm) in rows.iter().filter_map(|row| Some((row, positions.get(&row.arm)?))) {
+        let tries = &mut by_problem.entry(&row.problem).or_insert_with(|| vec![Tries::default(); arms.len()])[arm];
+        (tries.solved, tries.all) = (tries.solved + usize::from(row.solved), tries.all + 1);
+        arms[arm].add(row);
     }
+    arms.retain(|arm| arm.problems > 0);
     let mut resampled = Vec::new();
     for arm in arms.iter_mut() {
-        let count = |problem: &String| solved.get(&(arm.name.as_str(), problem.as_str())).copied().unwrap_or(0);
-        let counts: Vec<_> = problems.iter().map(count).collect();
-        let mean = |of: &dyn Fn(usize) -> f64| counts.iter().map(|&count| of(count)).sum::<f64>() / counts.len() as f64;
+        let tries: Vec<_> = by_problem.values().map(|tries| tries[positions[&arm.name]]).collect();
+        let mean = |k: usize, of: &dyn Fn(&Tries) -> f64| {
+            let enough = tries.iter().filter(|it| it.all >= k);
+            enough.clone().map(of).sum::<f64>() / enough.count() as f64
+        };
+        let seeds = 1..=tries.iter().map(|it| it.all).max().unwrap_or(0);
         arm.accuracy = arm.solved as f64 / arm.problems as f64;
-        arm.pass_at_k = (1..=seeds).map(|k| mean(&|count| 1.0 - all_within(seeds - count, seeds, k))).collect();
-        arm.all_k_pass = (1..=seeds).map(|k| mean(&|count| all_within(count, seeds, k))).collect();
+        arm.pass_at_k = seeds.clone().map(|k| mean(k, &|it| 1.0 - all_within(it.all - it.solved, it.all, k))).collect();
+        arm.all_k_pass = seeds.map(|k| mean(k, &|it| all_within(it.solved, it.all, k))).collect();
         arm.tokens_per_solved = (arm.solved > 0).then(|| arm.usage.tokens_distinct as f64 / arm.solved as f64);
-        resampled.push(resample(&counts, seeds));
+        resampled.push(resample(&tries));
         arm.interval = middle(resampled[resampled.len() - 1].clone());
     }
     let pairs = (0..arms.len()).flat_map(|arm| (0..arm).map(move |against| (arm, against)));
@@ -44,10 +58,14 @@ fn all_within(count: usize, seeds: usize, k: usize) -> f64 {
 }
 
 /// The accuracy in each resample of the problems. Every arm gets the same resamples, which pairs them.
-fn resample(counts: &[usize], seeds: usize) -> Vec<f64> {
+fn resample(tries: &[Tries]) -> Vec<f64> {
     let mut rng = ChaCha8Rng::seed_from_u64(0);
-    let mut solved = || counts.iter().map(|_| counts[rng.random_range(0..counts.len())]).sum::<usize>();
-    (0..RESAMPLES).map(|_| solved() as f64 / (counts.len() * seeds) as f64).collect()
+    let accuracy = |_| {
+        let drawn = tries.iter().map(|_| tries[rng.random_range(0..tries.len())]);
+        let (solved, all) = drawn.fold((0, 0), |sums, it| (sums.0 + it.solved, sums.1 + it.all));
+        solved as f64 / all.max(1) as f64
+    };
+    (0..RESAMPLES).map(accuracy).collect()
 }
 
 /// The middle 95%.
@@ -67,17 +85,16 @@ mod tests {
         solves: impl Fn(&str, usize, usize) -> bool,
     ) -> ([ArmSummary; 2], Difference) {
         let names: Vec<_> = (0..problems).map(|problem| problem.to_string()).collect();
-        let mut arms = ["a", "b"].map(|name| ArmSummary { name: name.into(), ..ArmSummary::default() });
+        let mut arms = ["a", "b"].map(|name| ArmSummary { name: name.into(), ..ArmSummary::default() }).to_vec();
         let mut rows = Vec::new();
-        for arm in &mut arms {
+        for arm in &arms {
             for (problem, seed) in (0..problems * seeds).map(|index| (index / seeds, index % seeds)) {
                 let (problem, solved) = (names[problem].clone(), solves(&arm.name, problem, seed));
                 rows.push(Row { arm: arm.name.clone(), problem, solved, tokens_distinct: 10, ..Row::default() });
-                arm.add(&rows[rows.len() - 1], 0);
             }
         }
-        let difference = estimate(&mut arms, &names, seeds, &rows).remove(0);
-        (arms, difference)
+        let difference = estimate(&mut arms, &rows).remove(0);
+        (arms.try_into().unwrap(), difference)
     }
 
     #[test]

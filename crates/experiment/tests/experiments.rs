@@ -12,7 +12,7 @@ use branchwise_lm::{
 };
 use branchwise_tasks::Registry;
 
-/// `jitter` changes only the order in which replies arrive.
+/// `jitter` changes only the order in which replies arrive. If it is odd, there are two replicas.
 struct Hashing {
     jitter: u64,
 }
@@ -73,9 +73,9 @@ fn experiment(text: &str, overrides: &[&str]) -> branchwise_experiment::Result<E
 fn run(experiment: &Experiment, threads: usize, jitter: u64) -> (Run, Vec<String>) {
     let folder = tempfile::tempdir().unwrap();
     let mut options =
-        RunOptions::new(move |tables| Ok(tables.iter().map(|_| Model::new(Arc::new(Hashing { jitter }))).collect()));
+        RunOptions::new(move |tables| Ok(tables.iter().map(|_| vec![Model::new(Arc::new(Hashing { jitter })); 1 + jitter as usize % 2]).collect()));
     options.out = Some(folder.path().into());
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).build().unwrap();
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_time().build().unwrap();
     let mut run = runtime.block_on(experiment.run(&options, |_| {})).unwrap();
     assert_eq!(Run::load(folder.path()).unwrap().rows, run.rows);
     run.rows.iter_mut().for_each(|row| row.seconds = 0.0);
@@ -100,7 +100,7 @@ const EVERY_ALGORITHM: &str = r#"
 "#;
 
 #[test]
-fn results_do_not_depend_on_concurrency_threads_or_the_order_of_replies() {
+fn results_do_not_depend_on_concurrency_threads_replicas_or_the_order_of_replies() {
     for task in [
         &["task.kind=pddl", "task.generate.count=2"][..],
         &["task.kind=game24", "arm.likelihood=contrast"],

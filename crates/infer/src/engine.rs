@@ -199,6 +199,13 @@ fn load(
     let cache_tokens = budget.tokens(device, network.token_bytes(), sharing)?;
     let mut info = ModelInfo::default();
     info.name.clone_from(&settings.name);
+    info.digest = match source.as_ref().filter(|_| !settings.random_weights) {
+        Some(source) => source.digest()?,
+        None => format!("random weights of {}", settings.name),
+    };
+    if let Some(adapter) = &settings.adapter {
+        info.digest = format!("{}+{}", info.digest, Source::open(adapter, None, "adapter_config.json")?.digest()?);
+    }
     info.revision = source.and_then(|source| source.revision());
     info.adapter.clone_from(&settings.adapter);
     info.device = device_label(device);

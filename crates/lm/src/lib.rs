@@ -3,17 +3,41 @@
 //! Tasks call a [`Model`]. Back ends implement [`LanguageModel`]. A [`Meter`] counts what a search
 //! asked for. Nothing here touches a tensor.
 
+/// Field-wise `+=` and `-` for a struct of counts.
+macro_rules! counters {
+    ($name:ident: $($field:ident),+) => {
+        impl std::ops::AddAssign for $name {
+            fn add_assign(&mut self, other: Self) {
+                $(self.$field += other.$field;)+
+            }
+        }
+
+        impl std::ops::Sub for $name {
+            type Output = Self;
+
+            fn sub(mut self, earlier: Self) -> Self {
+                $(self.$field -= earlier.$field;)+
+                self
+            }
+        }
+    };
+}
+
+mod encoder;
 mod error;
 mod meter;
 mod model;
 mod reply;
 mod request;
+mod transcript;
 
+pub use encoder::{Embedder, EmbedderInfo, Encoders, Reranker, Role};
 pub use error::{Error, Result};
 pub use meter::{Meter, Tally, Usage};
 pub use model::{LanguageModel, Model};
 pub use reply::{Completion, FinishReason, ModelInfo, Reward, Score, Stats, TokenLogprobs};
 pub use request::{Candidates, Constraint, Continuation, Message, Prompt, RewardOptions, Sampling};
+pub use transcript::{Exchange, Line, Origin, Reply, Transcript};
 
 /// An index into a model's vocabulary.
 pub type Token = u32;

@@ -3,7 +3,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::Token;
+use crate::{Token, Transcript};
+
+/// A meter with children forgets what it has seen once that is this many tokens, so that a long run does not grow.
+const REMEMBERED_TOKENS: usize = 1 << 21;
 
 /// What a set of requests cost.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,6 +22,8 @@ pub struct Usage {
     pub tokens_computed: u64,
 }
 
+counters!(Usage: tokens_requested, tokens_distinct, tokens_generated, tokens_computed);
+
 /// Counts the requests of one search, or of a whole run. Clones count together.
 #[derive(Debug, Clone, Default)]
 pub struct Meter(Arc<Shared>);
@@ -33,10 +38,13 @@ struct Shared {
 struct Counts {
     usage: Usage,
     seen_by_model: FxHashMap<u64, PrefixTree>,
+    remembered: usize,
+    transcript: Option<Transcript>,
 }
 
 impl Meter {
-    /// A new meter whose requests also count on this one.
+    /// A new meter whose requests also count on this one. Beyond two million distinct tokens, this one may count
+    /// a token again that it has seen long before.
     pub fn child(&self) -> Self {
         Self(Arc::new(Shared { counts: Mutex::default(), parent: Some(self.clone()) }))
     }
@@ -44,6 +52,22 @@ impl Meter {
     /// The totals so far.
     pub fn usage(&self) -> Usage {
         self.counts().usage
+    }
+
+    /// Starts to keep the prompts and replies of requests that have an [`Origin`](crate::Origin).
+    #[must_use]
+    pub fn transcribing(self) -> Self {
+        self.counts().transcript.get_or_insert_default();
+        self
+    }
+
+    /// Ends the transcript, and hands it over.
+    pub fn take_transcript(&self) -> Transcript {
+        self.counts().transcript.take().unwrap_or_default()
+    }
+
+    pub(crate) fn transcribe(&self, add: impl FnOnce(&mut Transcript)) {
+        self.counts().transcript.as_mut().map(add);
     }
 
     fn counts(&self) -> MutexGuard<'_, Counts> {
@@ -61,9 +85,13 @@ pub struct Tally {
 impl Tally {
     /// Counts one sequence: all its tokens, how many were generated, and how many were computed for it.
     pub fn record(&self, tokens: &[Token], generated: usize, computed: usize) {
-        for meter in std::iter::successors(self.meter.as_ref(), |meter| meter.0.parent.as_ref()) {
+        for (level, meter) in std::iter::successors(self.meter.as_ref(), |meter| meter.0.parent.as_ref()).enumerate() {
             let mut counts = meter.counts();
+            if level > 0 && counts.remembered > REMEMBERED_TOKENS {
+                (counts.seen_by_model, counts.remembered) = Default::default();
+            }
             let new = counts.seen_by_model.entry(self.model).or_default().insert(tokens);
+            counts.remembered += new;
             counts.usage.tokens_requested += tokens.len() as u64;
             counts.usage.tokens_distinct += new as u64;
             counts.usage.tokens_generated += generated as u64;

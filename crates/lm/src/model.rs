@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use async_trait::async_trait;
 
 use crate::{
-    Candidates, Completion, Continuation, Error, Meter, ModelInfo, Prompt, Result, Reward, RewardOptions, Sampling,
+    Candidates, Completion, Continuation, Error, Meter, ModelInfo, Origin, Prompt, Reply, Result, Reward, RewardOptions, Sampling,
     Score, Stats, Tally, Token, TokenLogprobs,
 };
 
@@ -17,6 +17,11 @@ pub trait LanguageModel: Send + Sync {
     /// What it has done so far.
     fn stats(&self) -> Stats {
         Stats::default()
+    }
+
+    /// See [`Model::check_scoring`].
+    fn check_scoring(&self) -> Result<()> {
+        Ok(())
     }
 
     /// See [`Model::score`].
@@ -75,6 +80,11 @@ impl Model {
         self.backend.stats()
     }
 
+    /// Fails, with the reason, if the back end cannot [`score`](Self::score).
+    pub fn check_scoring(&self) -> Result<()> {
+        self.backend.check_scoring()
+    }
+
     /// The log-probability of each continuation.
     ///
     /// For texts `p` and `c`, the tokens scored are those of `encode(p + c)` that follow its longest
@@ -86,13 +96,23 @@ impl Model {
         continuations: impl IntoIterator<Item = C>,
     ) -> Result<Vec<Score>> {
         let continuations: Vec<_> = continuations.into_iter().map(Into::into).collect();
-        self.backend.score(prompt.into(), continuations, &self.tally).await
+        let prompt = prompt.into();
+        let scores = self.backend.score(prompt.clone(), continuations.clone(), &self.tally).await?;
+        let reply = |(continuation, score): (Continuation, &Score)| match continuation {
+            Continuation::Text(text) => (text, Some(score.logprob)),
+            Continuation::Tokens(tokens) => (format!("{tokens:?}"), Some(score.logprob)),
+        };
+        self.transcribe("score", &prompt, continuations.into_iter().zip(&scores).map(reply));
+        Ok(scores)
     }
 
     /// `sampling.n` completions of the prompt.
     pub async fn generate(&self, prompt: impl Into<Prompt>, sampling: &Sampling) -> Result<Vec<Completion>> {
         sampling.check()?;
-        self.backend.generate(prompt.into(), sampling, &self.tally).await
+        let prompt = prompt.into();
+        let completions = self.backend.generate(prompt.clone(), sampling, &self.tally).await?;
+        self.transcribe("generate", &prompt, completions.iter().map(|it| (it.text.clone(), Some(it.logprob))));
+        Ok(completions)
     }
 
     /// The log-probabilities of candidates for the token after the prompt.
@@ -102,7 +122,10 @@ impl Model {
 
     /// A reward model's verdicts on the prompt: one at its end, or one at each marker.
     pub async fn reward(&self, prompt: impl Into<Prompt>, options: &RewardOptions) -> Result<Vec<Reward>> {
-        self.backend.reward(prompt.into(), options, &self.tally).await
+        let prompt = prompt.into();
+        let rewards = self.backend.reward(prompt.clone(), options, &self.tally).await?;
+        self.transcribe("reward", &prompt, rewards.iter().map(|it| (it.value.to_string(), None)));
+        Ok(rewards)
     }
 
     /// The tokens that the model sees for a prompt.
@@ -113,6 +136,13 @@ impl Model {
     /// The text that tokens spell, special tokens included.
     pub fn decode(&self, tokens: &[Token]) -> Result<String> {
         self.backend.decode(tokens)
+    }
+
+    fn transcribe(&self, kind: &str, prompt: &Prompt, replies: impl Iterator<Item = (String, Option<f64>)>) {
+        if let Some((meter, origin)) = self.tally.meter.as_ref().zip(Origin::current()) {
+            let replies = replies.map(|(text, logprob)| Reply { text, logprob });
+            meter.transcribe(|transcript| transcript.add(origin, kind, self.info().name, prompt, replies.collect()));
+        }
     }
 }
 

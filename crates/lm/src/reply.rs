@@ -100,13 +100,15 @@ impl Reward {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ModelInfo {
-    /// The Hub id or folder.
+    /// The Hub id or folder, or a server's name for it.
     pub name: String,
     /// The Hub commit, if it came from the Hub.
     pub revision: Option<String>,
     /// The Hub id or folder of the merged adapter.
     pub adapter: Option<String>,
-    /// Where it runs, such as `cpu` or `cuda:0`.
+    /// Tells its weights, and its adapter's, from others, wherever they are kept.
+    pub digest: String,
+    /// Where it runs, such as `cpu`, `cuda:0` or a server's address.
     pub device: String,
     /// The type of its activations.
     pub dtype: String,
@@ -153,3 +155,6 @@ pub struct Stats {
     /// Time spent working, not waiting for requests.
     pub busy_seconds: f64,
 }
+
+counters!(Stats: requests, tokens_requested, tokens_computed, tokens_generated, tokens_drafted, tokens_accepted,
+    tokens_evicted, flops, steps, preemptions, busy_seconds);

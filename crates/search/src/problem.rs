@@ -86,6 +86,8 @@ pub trait Problem: Sync {
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[non_exhaustive]
 pub struct Context {
+    /// The node that the call is for. For a step, that is the action's node.
+    pub node: crate::NodeId,
     /// The number of actions that led to the state the hook was given.
     pub depth: usize,
     /// Seeds any randomness in this call. It depends on the search's seed and the place in the tree alone.

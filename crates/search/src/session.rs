@@ -46,7 +46,7 @@ impl<'a, P: Problem> Session<'a, P> {
             problem,
             settings,
             switches: settings.switches(problem.random_steps()),
-            tree: Tree { nodes: vec![Node::untried(None, 0, None, 0.0, seed)] },
+            tree: Tree::new(Node::untried(None, 0, None, 0.0, seed)),
             root: ROOT,
             horizon: settings.depth,
             favourite: None,
@@ -158,7 +158,7 @@ impl<'a, P: Problem> Session<'a, P> {
     }
 
     pub(crate) fn back_up(&mut self, leaf: NodeId) {
-        self.tree.back_up(leaf, self.root, Return::new(self.settings));
+        self.tree.back_up(leaf, self.root, Return::new(self.settings), self.iterations);
     }
 
     /// Backs up those of `ids` at which a path has ended.
@@ -186,7 +186,7 @@ impl<'a, P: Problem> Session<'a, P> {
     /// The arguments for taking a node's action.
     pub(crate) fn transition(&self, id: NodeId, draw: Draw, number: usize) -> (&P::State, &P::Action, Context) {
         let (parent, action) = self.tree[id].parent.zip(self.tree.action(id)).expect("only the root has no action");
-        (self.state(parent), action, self.context(parent, draw.at(self.tree[id].seed, number)))
+        (self.state(parent), action, Context { node: id, ..self.context(parent, draw.at(self.tree[id].seed, number)) })
     }
 
     /// Lists the actions of open nodes.
@@ -260,7 +260,7 @@ impl<'a, P: Problem> Session<'a, P> {
         let (depth, settings) = (self.tree[id].depth, self.settings);
         let temperature = if settings.algorithm == Algorithm::Greedy { 0.0 } else { settings.temperature };
         let steps_left = settings.depth.map(|limit| limit.saturating_sub(depth));
-        Context { depth, seed, steps_left, samples: settings.samples, temperature }
+        Context { node: id, depth, seed, steps_left, samples: settings.samples, temperature }
     }
 }
 

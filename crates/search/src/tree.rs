@@ -152,9 +152,21 @@ pub(crate) struct Edge {
 #[derive(Debug, Clone)]
 pub struct Tree<S, A> {
     pub(crate) nodes: Vec<Node<S, A>>,
+    /// For each back-up: its iteration, its leaf, and its part of `returns`.
+    backups: Vec<(usize, NodeId, std::ops::Range<usize>)>,
+    returns: Vec<f32>,
 }
 
 impl<S, A> Tree<S, A> {
+    pub(crate) fn new(root: Node<S, A>) -> Self {
+        Self { nodes: vec![root], backups: Vec::new(), returns: Vec::new() }
+    }
+
+    /// The back-ups in order, for replaying the search: the iteration, the leaf, and the returns from it upwards.
+    pub fn backups(&self) -> impl Iterator<Item = (usize, NodeId, &[f32])> {
+        self.backups.iter().map(|(iteration, leaf, part)| (*iteration, *leaf, &self.returns[part.clone()]))
+    }
+
     /// The nodes, indexed by [`NodeId`].
     pub fn nodes(&self) -> &[Node<S, A>] {
         &self.nodes
@@ -240,7 +252,8 @@ impl<S, A> Tree<S, A> {
     }
 
     /// Gives each node from `leaf` up to `root` the return from it down to the leaf, with the leaf's value.
-    pub(crate) fn back_up(&mut self, leaf: NodeId, root: NodeId, empty: Return) {
+    pub(crate) fn back_up(&mut self, leaf: NodeId, root: NodeId, empty: Return, iteration: usize) {
+        let first = self.returns.len();
         let value = self[leaf].value.filter(|_| matches!(self[leaf].status, Status::Open | Status::Depth));
         let mut total = value.into_iter().fold(empty, Return::after);
         let mut next = Some(leaf);
@@ -253,7 +266,9 @@ impl<S, A> Tree<S, A> {
             node.return_sum += total.value();
             node.return_max = node.return_max.max(total.value());
             next = node.parent.filter(|_| id != root);
+            self.returns.push(total.value() as f32);
         }
+        self.backups.push((iteration, leaf, first..self.returns.len()));
     }
 }
 

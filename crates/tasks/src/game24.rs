@@ -5,12 +5,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use branchwise_lm::{Meter, Prompt};
+use branchwise_lm::{Prompt};
 use branchwise_search::{self as search, Action, Context, HookError, NodeId, Step};
 use serde::Deserialize;
 
-use crate::files::read_or_sample;
-use crate::options::TASK_KEYS;
+use crate::read_or_sample;
+use crate::TASK_KEYS;
 use crate::rewards::{Offer, PolicyPrompts, Rewards, Scorer, Verdict};
 use crate::template::Templates;
 use crate::{Attempt, Error, Record, Report, Result, Solver, Table, Task, parse_table, read_records};
@@ -78,7 +78,7 @@ fn read_puzzle((record, position): (&Record, u64)) -> Result<(u64, Vec<Number>)>
             numbers.sort();
             Ok((rank, numbers))
         }
-        _ => Err(record.error(format!("`{text}` is not 2 to {MAX_NUMBERS} whole numbers from 0 to {MAX_NUMBER}"))),
+        _ => Err(record.error(format!("`{text}` is not 2 to {MAX_NUMBERS} whole numbers from 0 to {MAX_NUMBER}")).into()),
     }
 }
 
@@ -90,6 +90,10 @@ impl Task for Game24 {
     fn solver(&self, arm: &Table) -> Result<Arc<dyn Solver>> {
         let (rewards, NoKeys {}) = Rewards::read(arm)?;
         Ok(Arc::new(Player { task: self.clone(), rewards: rewards.with_defaults(WEIGHTS, Verdict::Logprob)? }))
+    }
+
+    fn difficulty(&self, count: usize) -> Option<(&'static str, Vec<f64>)> {
+        Some(("the puzzle's rank", self.puzzles.iter().take(count).map(|puzzle| puzzle.0 as f64).collect()))
     }
 
     fn prompts(&self) -> Vec<(String, String)> {
@@ -108,6 +112,10 @@ impl Solver for Player {
         self.rewards.resolved(serde_json::json!({}))
     }
 
+    fn scoring_models(&self) -> Vec<String> {
+        self.rewards.scoring_models()
+    }
+
     fn models(&self) -> Vec<String> {
         self.rewards.models(None)
     }
@@ -118,8 +126,8 @@ impl Solver for Player {
 
     async fn solve(&self, index: usize, attempt: Attempt) -> Result<Report> {
         let (start, templates) = (&self.task.puzzles[index].1, &*self.task.templates);
-        let game = Game { start, templates, scorer: self.rewards.scorer(&attempt)?, meter: &attempt.meter };
-        let outcome = search::search(&game, &attempt.settings, attempt.seed).await?;
+        let game = Game { start, templates, scorer: self.rewards.scorer(&attempt)? };
+        let outcome = attempt.search(&game).await?;
         let wins = |path: &[NodeId]| {
             let end = outcome.tree.plan(path).iter().try_fold(start.clone(), |numbers, it| it.action.apply(&numbers));
             end.is_some_and(|numbers| numbers == [TARGET])
@@ -189,7 +197,6 @@ struct Game<'a> {
     start: &'a [Number],
     templates: &'a Templates,
     scorer: Scorer<'a>,
-    meter: &'a Meter,
 }
 
 impl PolicyPrompts<Move> for (&Templates, &[Number]) {
@@ -235,9 +242,5 @@ impl search::Problem for Game<'_> {
 
     fn key(&self, numbers: &Self::State) -> Option<Self::Key> {
         Some(numbers.clone())
-    }
-
-    fn tokens_spent(&self) -> u64 {
-        self.meter.usage().tokens_distinct
     }
 }

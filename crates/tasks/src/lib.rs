@@ -3,29 +3,24 @@
 //! A [`Task`] is a set of problems. For each arm of an experiment it makes a [`Solver`], which searches
 //! one problem and grades the answer.
 
-mod files;
+mod attempt;
 mod game24;
-mod options;
 pub mod pddl;
 mod prontoqa;
 mod questions;
-mod records;
 mod registry;
 mod report;
 mod rewards;
 mod template;
 
-use std::collections::BTreeMap;
-
+use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use branchwise_lm::{Meter, Model};
+use branchwise_input::{Record, Table, locate, parse_table, read_records, read_text};
 use branchwise_search::Settings;
 
-pub use files::{locate, read_text};
-pub use options::{Table, parse_table};
-pub use records::{Record, read_records};
+pub use attempt::Attempt;
 pub use registry::Registry;
 pub use report::{CandidateRecord, NodeRecord, Report};
 pub use rewards::RewardFunction;
@@ -51,6 +46,12 @@ pub enum Error {
     Search(#[from] branchwise_search::Error),
 }
 
+impl From<branchwise_input::Error> for Error {
+    fn from(error: branchwise_input::Error) -> Self {
+        Self::Input(error.0)
+    }
+}
+
 /// The name under which an experiment's `[model]` is known.
 pub const MAIN_MODEL: &str = "model";
 /// The policy that has no opinion of any action.
@@ -68,6 +69,11 @@ pub trait Task: Send + Sync {
     fn prompts(&self) -> Vec<(String, String)> {
         Vec::new()
     }
+
+    /// What its measure of difficulty is called, and its value for the first `count` problems.
+    fn difficulty(&self, _count: usize) -> Option<(&'static str, Vec<f64>)> {
+        None
+    }
 }
 
 /// A task as one arm approaches it.
@@ -75,6 +81,11 @@ pub trait Task: Send + Sync {
 pub trait Solver: Send + Sync {
     /// The names of the models that it needs.
     fn models(&self) -> Vec<String>;
+
+    /// Those of them that must score given texts, which some servers cannot.
+    fn scoring_models(&self) -> Vec<String> {
+        Vec::new()
+    }
 
     /// Its keys with their defaults filled in, for the record.
     fn resolved(&self) -> Table {
@@ -100,32 +111,14 @@ pub trait Solver: Send + Sync {
     async fn solve(&self, problem: usize, attempt: Attempt) -> Result<Report>;
 }
 
-/// What one search works with.
-#[derive(Clone)]
-#[non_exhaustive]
-pub struct Attempt {
-    /// The algorithm and its budgets.
-    pub settings: Settings,
-    /// The seed of this search.
-    pub seed: u64,
-    /// The models by name. Their requests count on `meter`.
-    pub models: BTreeMap<String, Model>,
-    /// The cost of this search.
-    pub meter: Meter,
-    /// The reward that the arm's `function` key names.
-    pub function: Option<Arc<dyn RewardFunction>>,
-}
+/// The keys that `[task]` has for every kind.
+const TASK_KEYS: &[&str] = &["kind", "limit"];
 
-impl Attempt {
-    /// An attempt whose requests to these models count on `meter`.
-    pub fn new(settings: Settings, seed: u64, models: &BTreeMap<String, Model>, meter: Meter) -> Self {
-        let models = models.iter().map(|(name, model)| (name.clone(), model.metered(&meter))).collect();
-        Self { settings, seed, models, meter, function: None }
-    }
-
-    /// The model of this name.
-    pub fn model(&self, name: &str) -> Result<Model> {
-        self.models.get(name).cloned().ok_or_else(|| Error::Input(format!("no model is named `{name}`")))
+/// The name and the text of a task's data: the user's file, or else the bundled sample.
+fn read_or_sample(base: &Path, path: Option<&str>, sample: &str) -> Result<(String, String)> {
+    match path.map(|path| locate(base, path)) {
+        Some(path) => Ok((path.display().to_string(), read_text(&path)?)),
+        None => Ok(("the bundled sample".into(), sample.into())),
     }
 }
 

@@ -6,12 +6,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use branchwise_lm::{Meter, Model, Prompt};
+use branchwise_lm::{Model, Prompt};
 use branchwise_search::{self as search, Action, Context, HookError, NodeId, Step};
 use serde::Deserialize;
 
-use crate::files::read_or_sample;
-use crate::options::TASK_KEYS;
+use crate::read_or_sample;
+use crate::TASK_KEYS;
 use crate::rewards::{Offer, PolicyPrompts, Rewards, Scorer, Verdict, one_line};
 use crate::template::Templates;
 use crate::{Attempt, Error, MAIN_MODEL, Report, Result, Solver, Table, Task, parse_table};
@@ -97,6 +97,11 @@ impl Task for ProntoQa {
         Ok(Arc::new(Prover { task: self.clone(), rewards, world_model }))
     }
 
+    fn difficulty(&self, count: usize) -> Option<(&'static str, Vec<f64>)> {
+        let rules = self.examples.iter().take(count).map(|it| (it.1.chain_of_thought.len() / 2) as f64);
+        Some(("rules in the proof", rules.collect()))
+    }
+
     fn prompts(&self) -> Vec<(String, String)> {
         self.templates.files()
     }
@@ -114,6 +119,10 @@ impl Solver for Prover {
         self.rewards.resolved(serde_json::json!({"world_model": self.world_model}))
     }
 
+    fn scoring_models(&self) -> Vec<String> {
+        [self.rewards.scoring_models(), vec![self.world_model.clone()]].concat()
+    }
+
     fn models(&self) -> Vec<String> {
         self.rewards.models([&*self.world_model])
     }
@@ -126,8 +135,8 @@ impl Solver for Prover {
         let Example { question, query, chain_of_thought, answer } = &self.task.examples[index].1;
         let (scorer, world_model) = (self.rewards.scorer(&attempt)?, attempt.model(&self.world_model)?);
         let proving =
-            Proving { question, query, templates: &self.task.templates, scorer, world_model, meter: &attempt.meter };
-        let outcome = search::search(&proving, &attempt.settings, attempt.seed).await?;
+            Proving { question, query, templates: &self.task.templates, scorer, world_model };
+        let outcome = attempt.search(&proving).await?;
 
         let is_right =
             |path: &[NodeId]| outcome.tree.end_state(path).answer.is_some_and(|it| it.eq_ignore_ascii_case(answer));
@@ -158,7 +167,6 @@ struct Proving<'a> {
     templates: &'a Templates,
     scorer: Scorer<'a>,
     world_model: Model,
-    meter: &'a Meter,
 }
 
 impl Proving<'_> {
@@ -230,9 +238,5 @@ impl<'a> search::Problem for Proving<'a> {
 
     fn answer(&self, proof: &Proof) -> Option<String> {
         proof.answer.map(str::to_owned)
-    }
-
-    fn tokens_spent(&self) -> u64 {
-        self.meter.usage().tokens_distinct
     }
 }

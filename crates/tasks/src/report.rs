@@ -31,6 +31,8 @@ pub struct Report {
     pub candidates: Vec<CandidateRecord>,
     /// The tree.
     pub nodes: Vec<NodeRecord>,
+    /// Its back-ups in order: the iteration, the leaf, and the returns from the leaf upwards.
+    pub backups: Vec<(usize, NodeId, Vec<f32>)>,
 }
 
 /// A finished path, graded.
@@ -66,6 +68,15 @@ pub struct NodeRecord {
     same_as: Option<NodeId>,
     #[serde(skip_serializing_if = "Option::is_none")]
     outcome_of: Option<NodeId>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    notes: BTreeMap<&'static str, String>,
+}
+
+impl NodeRecord {
+    /// Adds a text for the tree explorer to show at this node.
+    pub fn note(&mut self, name: &'static str, text: String) {
+        self.notes.insert(name, text);
+    }
 }
 
 impl Report {
@@ -91,6 +102,7 @@ impl Report {
             iteration: node.iteration,
             same_as: node.same_as,
             outcome_of: node.outcome_of,
+            notes: BTreeMap::new(),
         });
         Self {
             solved: grade(&outcome.path),
@@ -104,6 +116,7 @@ impl Report {
             counts: BTreeMap::new(),
             path: outcome.path.clone(),
             nodes: nodes.collect(),
+            backups: outcome.tree.backups().map(|(iteration, leaf, returns)| (iteration, leaf, returns.into())).collect(),
         }
     }
 }

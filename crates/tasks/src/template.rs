@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use crate::options::unknown_key;
+use branchwise_input::unknown_key;
 use crate::{Error, Result, locate, read_text};
 
 /// Fills the holes that `value` knows, in one pass, so that braces in a value stay text.
@@ -62,7 +62,7 @@ impl Templates {
     ) -> Result<Self> {
         let names: Vec<_> = bundled.iter().map(|pair| pair.0).collect();
         if let Some(name) = files.keys().find(|name| !names.contains(&name.as_str())) {
-            return Err(unknown_key(&format!("prompts.{name}"), &names));
+            return Err(unknown_key(&format!("prompts.{name}"), &names).into());
         }
         let choose = |&(name, ours): &(&'static str, &str)| match files.get(name) {
             Some(path) => Ok((name, read(&locate(base, path), &holes(ours).collect::<Vec<_>>(), &[])?)),

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use branchwise_infer::{Engine, EngineSettings, matmul_ceiling};
 use branchwise_lm::{ModelInfo, Stats};
-use branchwise_tasks::{Error, Result};
+use branchwise_tasks::Result;
 use bytesize::ByteSize;
 use clap::ValueEnum;
 use serde::Serialize;
@@ -113,9 +113,8 @@ pub(crate) async fn bench(arguments: Arguments) -> Result<Verdict> {
         "workloads": results,
     });
     let path = arguments.out.display();
-    std::fs::write(&arguments.out, format!("{report:#}\n"))
-        .map_err(|error| Error::Input(format!("cannot write {path}: {error}")))?;
-    output::note(format!("The figures are in {path}"));
+    branchwise_input::replace_file(&arguments.out, format!("{report:#}\n"))?;
+    output::note(format!("The figures are in {path}; `branchwise report {path}` plots them"));
     Ok(Verdict::Yes)
 }
 

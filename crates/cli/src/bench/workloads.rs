@@ -6,7 +6,8 @@ use std::time::Instant;
 
 use branchwise_lm::{Meter, Model, Sampling, Token};
 use branchwise_search::{Algorithm, Settings};
-use branchwise_tasks::{Attempt, MAIN_MODEL, Registry, Result, Table};
+use branchwise_input::Table;
+use branchwise_tasks::{Attempt, MAIN_MODEL, Registry, Result};
 use clap::ValueEnum;
 use futures::FutureExt;
 use futures::future::{LocalBoxFuture, try_join_all};

@@ -1,6 +1,7 @@
 //! A checkpoint's files, from a folder or through the Hugging Face cache.
 
 use std::cell::Cell;
+use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use branchwise_lm::{Error, Result};
@@ -47,6 +48,29 @@ impl Source {
             Place::Folder(_) => None,
             Place::Hub { revision, .. } => Some(revision.clone()),
         }
+    }
+
+    /// Tells this checkpoint from others: a Hub commit, or a hash of a folder's settings and of samples of its weights.
+    pub(crate) fn digest(&self) -> Result<String> {
+        const SAMPLES: u64 = 256;
+        const SAMPLE_BYTES: u64 = 4096;
+        let Place::Folder(folder) = &self.place else { return Ok(self.revision().unwrap_or_default()) };
+        let hash = || -> std::io::Result<String> {
+            let mut files: Vec<_> = folder.read_dir()?.flatten().map(|entry| entry.path()).collect();
+            files.retain(|file| file.extension().is_some_and(|it| ["json", "jinja", "safetensors"].iter().any(|end| it == *end)));
+            files.sort();
+            let mut hasher = blake3::Hasher::new();
+            for path in files {
+                let mut file = std::fs::File::open(path)?;
+                let size = file.metadata()?.len();
+                for start in (0..size).step_by((size / SAMPLES).max(SAMPLE_BYTES) as usize) {
+                    file.seek(SeekFrom::Start(start))?;
+                    hasher.update_reader((&file).take(SAMPLE_BYTES))?;
+                }
+            }
+            Ok(hasher.finalize().to_hex()[..16].to_owned())
+        };
+        hash().map_err(|error| Error::Load(format!("cannot read {}: {error}", self.name)))
     }
 
     pub(crate) fn require(&self, file: &str) -> Result<PathBuf> {

@@ -21,8 +21,8 @@ pub use single::{PlanOptions, Planned, plan, validate};
 
 use self::phrasing::Phrasing;
 use self::prompts::{PromptFiles, Prompts};
-use crate::files::find_files;
-use crate::options::TASK_KEYS;
+use branchwise_input::find_files;
+use crate::TASK_KEYS;
 use crate::{Error, Result, Solver, Table, Task, locate, parse_table, read_text};
 
 /// The keys of `[task]`.
@@ -109,10 +109,8 @@ impl PddlTask {
 
     /// The length of a shortest plan, if it is the same for all problems and they are small enough to tell.
     fn optimal_length(&self) -> Option<usize> {
-        const MAX_STATES: usize = 70_000;
         *self.0.optimal_length.get_or_init(|| {
-            let is_small = |problem: &Problem| problem.initial().facts().len() <= 30;
-            let length = |problem: &Problem| Some(is_small(problem).then(|| problem.shortest_plan(MAX_STATES))??.len());
+            let length = |problem: &Problem| shortest_length(problem, 70_000);
             let first = length(&self.0.problems.first()?.1)?;
             self.0.problems.iter().all(|problem| length(&problem.1) == Some(first)).then_some(first)
         })
@@ -133,9 +131,19 @@ impl Task for PddlTask {
         Ok(Arc::new(solver::Planner::new(self.clone(), options)?))
     }
 
+    fn difficulty(&self, count: usize) -> Option<(&'static str, Vec<f64>)> {
+        let lengths = self.0.problems.iter().take(count).map(|it| Some(shortest_length(&it.1, 2000)? as f64));
+        Some(("actions in a shortest plan", lengths.collect::<Option<_>>()?))
+    }
+
     fn prompts(&self) -> Vec<(String, String)> {
         self.0.prompts.get().into_iter().flatten().flat_map(|prompts| prompts.files(&self.0.domain)).collect()
     }
+}
+
+/// The length of a shortest plan, if the problem is small enough to tell.
+fn shortest_length(problem: &Problem, max_states: usize) -> Option<usize> {
+    Some((problem.initial().facts().len() <= 30).then(|| problem.shortest_plan(max_states))??.len())
 }
 
 fn read_domain(path: &Path) -> Result<Arc<Domain>> {

@@ -1,6 +1,6 @@
 //! A PDDL problem as a search problem.
 
-use branchwise_lm::{Meter, Model, Prompt, Sampling};
+use branchwise_lm::{Model, Prompt, Sampling};
 use branchwise_pddl::{GroundAction, Problem, State};
 use branchwise_search::{self as search, Action, Context, HookError, Step};
 
@@ -22,7 +22,6 @@ pub(super) struct Planning<'a> {
     /// Present if the policy or the world model is a model.
     pub(super) prompts: Option<&'a Prompts>,
     pub(super) world_model: Option<WorldModel>,
-    pub(super) meter: &'a Meter,
 }
 
 /// A state as the policy is told of it.
@@ -111,9 +110,5 @@ impl search::Problem for Planning<'_> {
 
     fn starts_at_goal(&self, initial: &State) -> bool {
         self.problem.is_goal(initial)
-    }
-
-    fn tokens_spent(&self) -> u64 {
-        self.meter.usage().tokens_distinct
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use branchwise_pddl::{GroundAction, Problem, State};
-use branchwise_search::{NodeId, Outcome, Settings, Status, search};
+use branchwise_search::{NodeId, Outcome, Settings, Status};
 use serde::{Deserialize, Serialize};
 
 use super::planning::{Planning, WorldModel};
@@ -75,6 +75,10 @@ impl Solver for Planner {
         self.rewards.resolved(serde_json::json!(self.options))
     }
 
+    fn scoring_models(&self) -> Vec<String> {
+        self.rewards.scoring_models()
+    }
+
     fn models(&self) -> Vec<String> {
         self.rewards.models(self.world_model())
     }
@@ -99,9 +103,8 @@ impl Solver for Planner {
             scorer: self.rewards.scorer(&attempt)?,
             prompts: self.prompts.as_deref(),
             world_model: world_model.transpose()?,
-            meter: &attempt.meter,
         };
-        let outcome = search(&planning, &attempt.settings, attempt.seed).await?;
+        let outcome = attempt.search(&planning).await?;
 
         let is_valid = |path: &[NodeId]| {
             let plan: Vec<_> = outcome.tree.plan(path).iter().map(|offer| problem.plan_step(&offer.action)).collect();
@@ -111,14 +114,14 @@ impl Solver for Planner {
         let mut report =
             Report::new(&outcome, attempt.settings.backup, is_valid, state_text, |it| problem.action_text(&it.action));
         if planning.world_model.is_some() {
-            report.counts.extend(check_predictions(problem, &outcome).map(|(name, count)| (name.to_owned(), count)));
+            check_predictions(problem, &outcome, state_text, &mut report);
         }
         Ok(report)
     }
 }
 
 /// After the search, compares each prediction with what the simulator does from the same state.
-fn check_predictions(problem: &Problem, outcome: &Outcome<State, Offer<GroundAction>>) -> [(&'static str, u64); 3] {
+fn check_predictions(problem: &Problem, outcome: &Outcome<State, Offer<GroundAction>>, text: impl Fn(&State) -> String, report: &mut Report) {
     let (tree, mut all, mut right, mut unusable) = (&outcome.tree, 0, 0, 0);
     for (id, node) in tree.nodes().iter().enumerate() {
         if let Some((before, offer)) = node.parent.and_then(|parent| tree[parent].state.as_ref()).zip(tree.action(id))
@@ -126,9 +129,13 @@ fn check_predictions(problem: &Problem, outcome: &Outcome<State, Offer<GroundAct
             && node.outcome_of.is_none()
         {
             all += 1;
-            right += u64::from(node.state == Some(problem.apply(before, &offer.action)));
+            match problem.apply(before, &offer.action) {
+                real if node.state.as_ref() == Some(&real) => right += 1,
+                real => report.nodes[id].note("wrong_prediction", format!("The simulator gives: {}", text(&real))),
+            }
             unusable += u64::from(node.state.is_none());
         }
     }
-    [("predictions", all), ("predictions_right", right), ("predictions_unusable", unusable)]
+    let counts = [("predictions", all), ("predictions_right", right), ("predictions_unusable", unusable)];
+    report.counts.extend(counts.map(|(name, count)| (name.to_owned(), count)));
 }

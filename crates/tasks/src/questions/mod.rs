@@ -11,8 +11,8 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use self::grade::{Grader, Reader};
-use crate::files::read_or_sample;
-use crate::options::TASK_KEYS;
+use crate::read_or_sample;
+use crate::TASK_KEYS;
 use crate::template::{self, Templates};
 use crate::{Error, Record, Result, Solver, Table, Task, parse_table, read_records};
 
@@ -61,6 +61,7 @@ pub(crate) struct Questions(Arc<Loaded>);
 struct Loaded {
     /// Each with its right answers, which only the grading sees.
     questions: Vec<(Question, Vec<String>)>,
+    solution_lines: Vec<f64>,
     template: String,
     templates: Templates,
     reader: Reader,
@@ -110,7 +111,7 @@ impl Questions {
                 text: fields.iter().filter_map(|name| field(name)).collect::<Vec<_>>().join("\n"),
                 prompt: template::fill_with(&template, field),
             };
-            let golds: Vec<_> = record.items(&answer).into_iter().filter_map(|gold| reader.gold(gold)).collect();
+            let golds: Vec<_> = record.items(&answer).into_iter().filter_map(|gold| reader.gold(&gold)).collect();
             if golds.is_empty() {
                 let gold = record.get(&answer).unwrap_or_default();
                 return Err(record.error(format!("the grader finds no answer in `{gold}`")));
@@ -118,11 +119,13 @@ impl Questions {
             Ok((question, golds))
         };
         let records = read_records(&file, &text, &[&fields[..], &[&answer]].concat())?;
-        let questions = records.iter().zip(1..).map(read).collect::<Result<_>>()?;
+        let questions = records.iter().zip(1..).map(read).collect::<Result<_, _>>()?;
+        let lines = |record: &Record| record.items(&answer).first().map_or(0, |gold| gold.lines().count()) as f64;
+        let solution_lines = records.iter().map(lines).collect();
         // A base model goes on to invent a question, whose answer would be the one graded.
         let ends = ["\n\n", "\nQuestion:"].into_iter().filter(|_| !chat);
         let stop = options.stop.unwrap_or_else(|| ends.map(str::to_owned).collect());
-        Ok(Self(Arc::new(Loaded { questions, template, templates, reader, chat, stop })))
+        Ok(Self(Arc::new(Loaded { questions, solution_lines, template, templates, reader, chat, stop })))
     }
 }
 
@@ -133,6 +136,11 @@ impl Task for Questions {
 
     fn solver(&self, arm: &Table) -> Result<Arc<dyn Solver>> {
         Ok(Arc::new(solver::Answerer::new(self.0.clone(), arm)?))
+    }
+
+    fn difficulty(&self, count: usize) -> Option<(&'static str, Vec<f64>)> {
+        let lines = &self.0.solution_lines;
+        lines.iter().any(|&lines| lines > 1.0).then(|| ("lines in the gold solution", lines[..count].to_vec()))
     }
 
     fn prompts(&self) -> Vec<(String, String)> {

@@ -1,6 +1,6 @@
 //! A question as a search problem, in which the model writes the actions.
 
-use branchwise_lm::{Completion, FinishReason, Message, Meter, Model, Prompt, Sampling};
+use branchwise_lm::{Completion, FinishReason, Message, Model, Prompt, Sampling};
 use branchwise_search::{self as search, Action, Context, HookError, Step};
 use serde::{Deserialize, Serialize};
 
@@ -56,7 +56,6 @@ pub(super) struct Reasoning<'a> {
     pub(super) sampler: Model,
     pub(super) world_model: Option<Model>,
     pub(super) scorer: Scorer<'a>,
-    pub(super) meter: &'a Meter,
 }
 
 impl Reasoning<'_> {
@@ -186,9 +185,5 @@ impl search::Problem for Reasoning<'_> {
 
     fn sampled_actions(&self) -> bool {
         true
-    }
-
-    fn tokens_spent(&self) -> u64 {
-        self.meter.usage().tokens_distinct
     }
 }

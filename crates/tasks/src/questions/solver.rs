@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use branchwise_lm::Sampling;
-use branchwise_search::{Algorithm, NodeId, Settings, search};
+use branchwise_search::{Algorithm, NodeId, Settings};
 use serde::Deserialize;
 
 use super::Loaded;
@@ -69,6 +69,10 @@ impl Solver for Answerer {
         }))
     }
 
+    fn scoring_models(&self) -> Vec<String> {
+        self.rewards.scoring_models()
+    }
+
     fn models(&self) -> Vec<String> {
         self.rewards.models(self.world_model.as_deref().into_iter().chain([self.rewards.sampler()]))
     }
@@ -96,9 +100,8 @@ impl Solver for Answerer {
             sampler: attempt.model(self.rewards.sampler())?,
             world_model: self.world_model.as_ref().map(|name| attempt.model(name)).transpose()?,
             scorer: self.rewards.scorer(&attempt)?,
-            meter: &attempt.meter,
         };
-        let outcome = search(&reasoning, &attempt.settings, attempt.seed).await?;
+        let outcome = attempt.search(&reasoning).await?;
         let is_right =
             |path: &[NodeId]| outcome.tree.end_state(path).answer.as_ref().is_some_and(|it| golds.contains(it));
         let last_step = |work: &Work| work.steps.last().unwrap_or(&question.text).clone();

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 pub(crate) use self::policy::{Offer, Opinion, PolicyPrompts, VERDICTS, Verdict};
 use self::{judge::Judge, policy::Likelihood};
-use crate::options::unknown_key;
+use branchwise_input::unknown_key;
 use crate::{Attempt, Error, MAIN_MODEL, Result, SEARCH_KEYS, Table, UNIFORM, parse_table};
 
 /// A user's own reward for a step.
@@ -115,6 +115,13 @@ impl Rewards {
     pub(crate) fn models<'a>(&'a self, others: impl IntoIterator<Item = &'a str>) -> Vec<String> {
         let judge = self.judge().map(|judge| judge.model.as_str());
         self.policy().into_iter().chain(judge).chain(others).map(str::to_owned).collect()
+    }
+
+    /// The policy and the judge, where they are asked for scores.
+    pub(crate) fn scoring_models(&self) -> Vec<String> {
+        let scores = self.weight("likelihood") != 0.0 || self.weight("self_evaluation") != 0.0;
+        let judge = self.judge().map(|judge| judge.model.as_str());
+        self.policy().filter(|_| scores).into_iter().chain(judge).map(str::to_owned).collect()
     }
 
     pub(crate) fn scorer(&self, attempt: &Attempt) -> Result<Scorer<'_>> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use crate::{Error, Result};
+use crate::{Error, Result, Table};
 
 /// A header may stand under a title of up to this many rows.
 const TITLE_ROWS: usize = 10;
@@ -17,23 +17,38 @@ pub struct Record {
     pub place: String,
     /// Its values as text, by their names in lower case. A list has one line for each item.
     pub fields: BTreeMap<String, String>,
-    /// The items of those fields that are lists.
-    lists: BTreeMap<String, Vec<String>>,
+    /// Its values as they were written, by their names as they were written.
+    pub values: Table,
 }
 
 impl Record {
-    pub(crate) fn get(&self, name: &str) -> Option<&str> {
+    /// A record of these values. Those that are null count as absent.
+    pub fn new(place: String, values: Table) -> Self {
+        let present = values.iter().filter(|field| !field.1.is_null());
+        let fields = present.map(|(name, value)| (name.trim().to_lowercase(), as_text(value))).collect();
+        Self { place, fields, values }
+    }
+
+    /// A field as it was written, by its name in any letter case.
+    pub fn value(&self, name: &str) -> Option<&Value> {
+        let name = name.to_lowercase();
+        self.values.iter().find(|field| field.0.trim().to_lowercase() == name && !field.1.is_null()).map(|it| it.1)
+    }
+
+    /// A field as text, by its name in any letter case.
+    pub fn get(&self, name: &str) -> Option<&str> {
         self.fields.get(&name.to_lowercase()).map(String::as_str)
     }
 
     /// A list's items, or else the one value.
-    pub(crate) fn items(&self, name: &str) -> Vec<&str> {
-        let list = self.lists.get(&name.to_lowercase());
-        list.map_or_else(|| Vec::from_iter(self.get(name)), |items| items.iter().map(String::as_str).collect())
+    pub fn items(&self, name: &str) -> Vec<String> {
+        let items = self.value(name).map(|it| it.as_array().map_or(std::slice::from_ref(it), Vec::as_slice));
+        items.into_iter().flatten().map(as_text).collect()
     }
 
-    pub(crate) fn error(&self, cause: impl std::fmt::Display) -> Error {
-        Error::Input(format!("{}: {cause}", self.place))
+    /// An error at this record.
+    pub fn error(&self, cause: impl std::fmt::Display) -> Error {
+        Error(format!("{}: {cause}", self.place))
     }
 }
 
@@ -56,7 +71,7 @@ fn read_json(file: &str, text: &str) -> Result<Vec<Record>> {
     let mut values = serde_json::Deserializer::from_str(text).into_iter::<Value>();
     let (mut records, mut line, mut counted) = (Vec::new(), 1, 0);
     while let Some(value) = values.next() {
-        let value = value.map_err(|error| Error::Input(format!("{file}: {error}")))?;
+        let value = value.map_err(|error| Error(format!("{file}: {error}")))?;
         line += text[counted..values.byte_offset()].matches('\n').count();
         counted = values.byte_offset();
         let rows = match value {
@@ -64,12 +79,8 @@ fn read_json(file: &str, text: &str) -> Result<Vec<Record>> {
             single => vec![(format!("{file}:{line}"), single)],
         };
         for (place, row) in rows {
-            let Value::Object(row) = row else { return Err(Error::Input(format!("{place}: expected an object"))) };
-            let present = row.iter().filter(|field| !field.1.is_null()).map(|it| (it.0.trim().to_lowercase(), it.1));
-            let fields = present.clone().map(|(name, value)| (name, as_text(value))).collect();
-            let lists =
-                present.filter_map(|(name, value)| Some((name, value.as_array()?.iter().map(as_text).collect())));
-            records.push(Record { place, fields, lists: lists.collect() });
+            let Value::Object(row) = row else { return Err(Error(format!("{place}: expected an object"))) };
+            records.push(Record::new(place, row));
         }
     }
     Ok(records)
@@ -83,22 +94,45 @@ fn as_text(value: &Value) -> String {
     }
 }
 
-/// The separator is the one under which a row near the top names every required field.
+const SEPARATORS: [u8; 4] = *b",;\t|";
+
+fn csv_rows(text: &str, separator: u8) -> impl Iterator<Item = csv::StringRecord> {
+    let mut builder = csv::ReaderBuilder::new();
+    builder.delimiter(separator).has_headers(false).flexible(true).trim(csv::Trim::All);
+    builder.from_reader(text.as_bytes()).into_records().flatten().filter(|row| filled(row) > 0)
+}
+
+fn filled(row: &csv::StringRecord) -> usize {
+    row.iter().filter(|cell| !cell.is_empty()).count()
+}
+
+/// The separator under which most rows near the top have the same number of cells, and the fullest such row.
+fn likely_header(text: &str) -> Option<(u8, csv::StringRecord)> {
+    let layouts = SEPARATORS.into_iter().flat_map(|separator| {
+        let top: Vec<_> = csv_rows(text, separator).take(5 * TITLE_ROWS).collect();
+        let alike = |row: &csv::StringRecord| top.iter().filter(|other| other.len() == row.len()).count();
+        let rate = |row: &csv::StringRecord| ((filled(row) > 1, alike(row), filled(row)), (separator, row.clone()));
+        top.iter().take(TITLE_ROWS).map(rate).collect::<Vec<_>>()
+    });
+    layouts.rev().max_by_key(|layout| layout.0).map(|layout| layout.1)
+}
+
+/// The header is the row near the top that names every required field, or else the likeliest one.
 fn read_csv(file: &str, text: &str, required: &[&str]) -> Result<Vec<Record>> {
-    for separator in *b",;\t|" {
-        let mut builder = csv::ReaderBuilder::new();
-        builder.delimiter(separator).has_headers(false).flexible(true).trim(csv::Trim::All);
-        let rows = builder.from_reader(text.as_bytes()).into_records().flatten();
-        let mut rows = rows.filter(|row| row.iter().any(|cell| !cell.is_empty()));
-        let mut tops = rows.by_ref().take(TITLE_ROWS).map(|row| row.iter().map(str::to_lowercase).collect::<Vec<_>>());
-        let Some(header) = tops.find(|names| required.iter().all(|name| names.contains(&name.to_lowercase()))) else {
-            continue;
+    let likely = likely_header(text).filter(|_| required.is_empty());
+    for separator in SEPARATORS {
+        let is_header = |row: &csv::StringRecord| match &likely {
+            Some(likely) => (separator, row) == (likely.0, &likely.1),
+            None => required.iter().all(|name| row.iter().any(|cell| cell.to_lowercase() == name.to_lowercase())),
         };
+        let mut rows = csv_rows(text, separator);
+        let Some(header) = rows.by_ref().take(TITLE_ROWS).find(is_header) else { continue };
+        let header: Vec<_> = header.iter().map(str::to_lowercase).collect();
         let record =
             |row: csv::StringRecord| {
                 let place = format!("{file}:{}", row.position().map_or(0, csv::Position::line));
-                let fields = header.iter().cloned().zip(row.iter().map(str::to_owned)).collect();
-                let record = Record { place, fields, lists: BTreeMap::new() };
+                let named = header.iter().cloned().zip(row.iter().map(Value::from)).filter(|it| !it.0.is_empty());
+                let record = Record::new(place, named.collect());
                 match row.iter().skip(header.len()).all(str::is_empty) {
                     true => Ok(record),
                     false => Err(record
@@ -107,7 +141,10 @@ fn read_csv(file: &str, text: &str, required: &[&str]) -> Result<Vec<Record>> {
             };
         return rows.map(record).collect();
     }
-    Err(Error::Input(format!("{file}: expected JSON Lines, or CSV with a header that has {}", required.join(" and "))))
+    if text.trim().is_empty() {
+        return Err(Error(format!("{file} is empty")));
+    }
+    Err(Error(format!("{file}: expected JSON Lines, or CSV with a header that has {}", required.join(" and "))))
 }
 
 #[cfg(test)]
@@ -131,6 +168,7 @@ mod tests {
             "a\tq\n1\tx, y\n2\té\t",
         ] {
             assert_eq!(pairs(text).unwrap(), [["x, y", "1"], ["é", "2"]], "{text}");
+            assert_eq!(read_records("f", text, &[]), read_records("f", text, &["q"]));
         }
     }
 

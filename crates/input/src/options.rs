@@ -33,7 +33,7 @@ fn explain(path: &str, message: &str, siblings: &[&str]) -> Error {
         let message = message.replace("missing field", "missing key").replace("unknown variant", "unknown value");
         let message =
             message.replace("usize", "a whole number").replace("u64", "a whole number").replace("f64", "a number");
-        return Error::Input(if path == "." { message } else { format!("{path}: {message}") });
+        return Error(if path == "." { message } else { format!("{path}: {message}") });
     };
     let mut quoted = rest.split('`').skip(1).step_by(2);
     let key = quoted.next().unwrap_or_default();
@@ -41,14 +41,11 @@ fn explain(path: &str, message: &str, siblings: &[&str]) -> Error {
 }
 
 /// The error for a dotted key that is none of those known in its table.
-pub(crate) fn unknown_key(path: &str, known: &[&str]) -> Error {
+pub fn unknown_key(path: &str, known: &[&str]) -> Error {
     let key = path.rsplit('.').next().unwrap_or(path).to_lowercase();
     let likeness = |candidate: &str| strsim::jaro_winkler(&key, candidate);
-    Error::Input(match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+    Error(match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
         Some(nearest) if likeness(nearest) > 0.8 => format!("unknown key `{path}`: did you mean `{nearest}`?"),
         _ => format!("unknown key `{path}`: the keys here are {}", known.join(", ")),
     })
 }
-
-/// The keys that `[task]` has for every kind.
-pub(crate) const TASK_KEYS: &[&str] = &["kind", "limit"];

@@ -1,13 +1,32 @@
 //! Reading files as people save them.
 
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
-use crate::{Error, Result};
+use crate::{Error, Result, at, watch};
 
-/// Reads UTF-8, UTF-16 with a byte-order mark, or else Latin-1. The mark is dropped and every line ends in `\n`.
+/// The most that one file may hold, once it is unpacked.
+const MAX_BYTES: u64 = 1 << 30;
+
+fn read_bytes(path: &Path) -> std::io::Result<Vec<u8>> {
+    let too_large = || std::io::Error::other("it is over the limit of 1 GiB; split it");
+    let (file, mut bytes) = (File::open(path)?, Vec::new());
+    if file.metadata()?.len() > MAX_BYTES {
+        return Err(too_large());
+    }
+    let mut file = BufReader::new(file);
+    let size = match file.fill_buf()? {
+        [0x1F, 0x8B, ..] => flate2::bufread::MultiGzDecoder::new(file).take(MAX_BYTES + 1).read_to_end(&mut bytes)?,
+        _ => file.take(MAX_BYTES + 1).read_to_end(&mut bytes)?,
+    };
+    if size as u64 > MAX_BYTES { Err(too_large()) } else { Ok(bytes) }
+}
+
+/// Reads UTF-8, UTF-16 with a byte-order mark, or else Latin-1, plain or gzipped.
+/// The mark is dropped and every line ends in `\n`.
 pub fn read_text(path: &Path) -> Result<String> {
-    let bytes =
-        std::fs::read(path).map_err(|error| Error::Input(format!("cannot read {}: {error}", path.display())))?;
+    let bytes = read_bytes(path).map_err(at(format!("cannot read {}", path.display())))?;
     let utf16 = |pairs: &[u8], unit: fn([u8; 2]) -> u16| {
         String::from_utf16_lossy(&pairs.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
     };
@@ -18,15 +37,25 @@ pub fn read_text(path: &Path) -> Result<String> {
             std::str::from_utf8(rest).map_or_else(|_| rest.iter().copied().map(char::from).collect(), str::to_owned)
         }
     };
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+    if text.contains('\0') {
+        return Err(Error(format!("{} is not a text file; save it as UTF-8 text", path.display())));
+    }
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    watch::note(path, &text);
+    Ok(text)
 }
 
-/// The name and the text of a task's data: the user's file, or else the bundled sample.
-pub(crate) fn read_or_sample(base: &Path, path: Option<&str>, sample: &str) -> Result<(String, String)> {
-    match path.map(|path| locate(base, path)) {
-        Some(path) => Ok((path.display().to_string(), read_text(&path)?)),
-        None => Ok(("the bundled sample".into(), sample.into())),
-    }
+/// Writes a file so that a reader, even after a crash, sees the old one or the new one and never a part.
+pub fn replace_file(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
+    let mut partial = path.as_os_str().to_owned();
+    partial.push(format!(".{}.partial", std::process::id()));
+    let write = || {
+        let mut file = File::create(&partial)?;
+        file.write_all(contents.as_ref())?;
+        file.sync_all()?;
+        std::fs::rename(&partial, path)
+    };
+    write().inspect_err(|_| drop(std::fs::remove_file(&partial))).map_err(at(format!("cannot write {}", path.display())))
 }
 
 /// A path from a file in the folder `base`. If nothing is there but something is from the working
@@ -38,9 +67,9 @@ pub fn locate(base: &Path, path: &str) -> PathBuf {
 }
 
 /// The files that a path names, in natural order: itself, a glob's matches, or a folder's files with this extension.
-pub(crate) fn find_files(base: &Path, pattern: &str, extension: &str) -> Result<Vec<PathBuf>> {
+pub fn find_files(base: &Path, pattern: &str, extension: &str) -> Result<Vec<PathBuf>> {
     let path = locate(base, pattern);
-    let fail = |cause: &dyn std::fmt::Display| Error::Input(format!("{}: {cause}", path.display()));
+    let fail = |cause: &dyn std::fmt::Display| Error(format!("{}: {cause}", path.display()));
     let mut files: Vec<PathBuf> = if path.is_file() {
         vec![path.clone()]
     } else if path.is_dir() {

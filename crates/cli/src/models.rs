@@ -1,0 +1,92 @@
+//! Opening the models that `[model]` tables describe: on the engine or on a server, once or as replicas.
+
+use branchwise_infer::{Engine, EngineSettings, devices};
+use branchwise_input::{Table, parse_table};
+use branchwise_lm::Model;
+use branchwise_remote::{ServerSettings, connect};
+use branchwise_tasks::{Error, Result};
+use serde_json::Value;
+
+/// A table's replicas, which a list under `url` or `device` makes several.
+pub(crate) enum Replicas {
+    Engines(Vec<EngineSettings>),
+    Servers(Vec<ServerSettings>),
+}
+
+impl Replicas {
+    pub(crate) fn read(table: &Table) -> Result<Self> {
+        if table.contains_key("url") {
+            return Ok(Self::Servers(each(table, "url")?));
+        }
+        let mut table = table.clone();
+        if table.get("device").and_then(Value::as_str).is_some_and(|device| device.eq_ignore_ascii_case("all")) {
+            let gpus: Vec<_> = devices(false).into_iter().map(|it| it.device).filter(|it| it != "cpu").collect();
+            table["device"] = if gpus.is_empty() { "cpu".into() } else { gpus.into() };
+        }
+        let mut engines: Vec<EngineSettings> = each(&table, "device")?;
+        if engines.len() > 1 {
+            let share = std::thread::available_parallelism().map_or(1, usize::from) / engines.len();
+            engines.iter_mut().for_each(|engine| _ = engine.threads.get_or_insert(share.max(1)));
+        }
+        Ok(Self::Engines(engines))
+    }
+}
+
+/// The table once for each value under `key`.
+fn each<T: serde::de::DeserializeOwned>(table: &Table, key: &str) -> Result<Vec<T>> {
+    let Some(Value::Array(values)) = table.get(key) else { return Ok(vec![parse_table(table, &["url"])?]) };
+    if values.is_empty() {
+        return Err(Error::Input(format!("{key}: the list is empty")));
+    }
+    let with = |value: &Value| table.clone().into_iter().chain([(key.to_owned(), value.clone())]).collect();
+    values.iter().map(|value| Ok(parse_table(&with(value), &["url"])?)).collect()
+}
+
+/// This blocks, and needs a tokio runtime of several threads.
+pub(crate) fn open(tables: &[&Table]) -> Result<Vec<Vec<Model>>, (usize, Error)> {
+    let (mut models, mut owners, mut engines) = (vec![Vec::new(); tables.len()], Vec::new(), Vec::new());
+    for (index, table) in tables.iter().enumerate() {
+        match Replicas::read(table).map_err(|error| (index, error))? {
+            Replicas::Servers(servers) => models[index] = connect_all(&servers).map_err(|error| (index, error))?,
+            Replicas::Engines(replicas) => {
+                owners.extend(replicas.iter().map(|_| index));
+                engines.extend(replicas);
+            }
+        }
+    }
+    let loaded = Engine::load_together(&engines).map_err(|(engine, error)| (owners[engine], error.into()))?;
+    loaded.iter().zip(owners).for_each(|(engine, owner)| models[owner].push(engine.model()));
+    Ok(models)
+}
+
+fn connect_all(servers: &[ServerSettings]) -> Result<Vec<Model>> {
+    let connecting = futures::future::try_join_all(servers.iter().map(connect));
+    let models = tokio::task::block_in_place(|| tokio::runtime::Handle::current().block_on(connecting))?;
+    match models.iter().map(|model| model.info().name).find(|name| *name != models[0].info().name) {
+        Some(other) => Err(Error::Input(format!("the servers have different models: {} and {other}", models[0].info().name))),
+        None => Ok(models),
+    }
+}
+
+/// Where a command's one model runs.
+#[derive(clap::Args)]
+pub(crate) struct Placement {
+    /// auto, cpu or cuda:N
+    #[arg(long, default_value = "auto")]
+    pub(crate) device: String,
+    /// The longest sequence to accept, if shorter than the model's own limit
+    #[arg(long, value_name = "N")]
+    context_tokens: Option<usize>,
+}
+
+impl Placement {
+    /// Opens a Hub id, a folder, a preset or a server's address.
+    pub(crate) fn open(&self, name: &str) -> Result<Model> {
+        if name.starts_with("http://") || name.starts_with("https://") {
+            return Ok(connect_all(&[ServerSettings::new(name)])?.remove(0));
+        }
+        let mut settings = EngineSettings::new(name);
+        (settings.device, settings.context_tokens) = (self.device.clone(), self.context_tokens);
+        Ok(Engine::load(&settings)?.model())
+    }
+}

@@ -1,0 +1,125 @@
+//! `run.json`: what a run is made of.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
+
+use branchwise_input::{Table, read_text};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::fingerprint::{compare, list, of_prompts};
+use crate::{Error, Result, Shard, TreeDetail, at};
+
+/// The version of the run folder's format.
+pub(crate) const FORMAT: u64 = 1;
+
+/// The contents of `run.json`. It serialises to that, which is how its details are read.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct RunInfo {
+    pub(crate) format: u64,
+    pub(crate) version: String,
+    pub(crate) name: String,
+    pub(crate) experiment: Table,
+    pub(crate) seeds: Vec<u64>,
+    pub(crate) concurrency: usize,
+    pub(crate) shard: Option<Shard>,
+    pub(crate) trees: TreeDetail,
+    pub(crate) arms: Vec<ArmInfo>,
+    /// The arms that could not run, with the reason.
+    pub(crate) refused: BTreeMap<String, String>,
+    pub(crate) models: Table,
+    pub(crate) problems: Vec<String>,
+    pub(crate) difficulty: Option<Value>,
+    /// What affects all arms: the task's keys and files.
+    pub(crate) fingerprint: Value,
+    pub(crate) prompts: BTreeMap<String, String>,
+    pub(crate) environment: Table,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct ArmInfo {
+    pub(crate) name: String,
+    pub(crate) given: Vec<String>,
+    pub(crate) search: Value,
+    pub(crate) task: Table,
+    pub(crate) resolved: Table,
+    /// What else affects this arm: its models and its reward function's source.
+    pub(crate) fingerprint: Value,
+}
+
+/// What tells one search of a run from another.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Deserialize)]
+pub(crate) struct Key {
+    pub(crate) arm: String,
+    pub(crate) problem: String,
+    pub(crate) seed: u64,
+}
+
+impl RunInfo {
+    pub(crate) fn read(path: &Path) -> Result<Self> {
+        let value: Value = serde_json::from_str(&read_text(path)?).map_err(at(path.display()))?;
+        if value["format"] != FORMAT {
+            let found = &value["format"];
+            return Err(at(path.display())(format!(
+                "it has run format {found}, and this version of Branchwise reads format {FORMAT}; upgrade Branchwise"
+            )));
+        }
+        serde_json::from_value(value).map_err(at(path.display()))
+    }
+
+    /// The indices of each problem's searches: all its arms and seeds.
+    pub(crate) fn searches(&self) -> impl Iterator<Item = std::ops::Range<usize>> + use<> {
+        let (each, shard) = (self.seeds.len() * self.arms.len(), self.shard);
+        let own = (0..self.problems.len()).filter(move |&problem| shard.is_none_or(|shard| shard.has(problem)));
+        own.map(move |problem| problem * each..(problem + 1) * each)
+    }
+
+    /// The positions of a search's problem and arm, and its key.
+    pub(crate) fn search(&self, index: usize) -> Option<(usize, usize, Key)> {
+        let (round, arm) = (index.checked_div(self.arms.len())?, index % self.arms.len());
+        let (problem, seed) = (round.checked_div(self.seeds.len())?, self.seeds[round % self.seeds.len()]);
+        Some((problem, arm, Key { arm: self.arms[arm].name.clone(), problem: self.problems.get(problem)?.clone(), seed }))
+    }
+
+    /// Fails, showing the differences, unless the searches that both have would give the same results.
+    pub(crate) fn check_against(&self, old: &Self, fault: impl std::fmt::Display) -> Result<()> {
+        let mut differences = Vec::new();
+        compare("task", &old.fingerprint, &self.fingerprint, &mut differences);
+        // A task writes out only the prompts that its arms need.
+        let before = of_prompts(&old.prompts);
+        for (name, _) in of_prompts(&self.prompts).iter().filter(|it| before.get(it.0).is_some_and(|old| old != it.1)) {
+            differences.push(format!("the prompt {name} has changed"));
+        }
+        for arm in &self.arms {
+            if let Some(old) = old.arms.iter().find(|old| old.name == arm.name) {
+                let path = format!("arm.{}", arm.name);
+                compare(&path, &old.search, &arm.search, &mut differences);
+                compare(&path, &json!(old.resolved), &json!(arm.resolved), &mut differences);
+                compare(&path, &old.fingerprint, &arm.fingerprint, &mut differences);
+            }
+        }
+        match differences.is_empty() {
+            true => Ok(()),
+            false => Err(Error::Input(format!("{fault}:{}", list(&differences)))),
+        }
+    }
+
+    /// Takes in the arms, seeds and problems that only an earlier run in the same folder had.
+    pub(crate) fn keep_from(&mut self, old: Self) {
+        fn unite<T, K: Eq + std::hash::Hash>(new: &mut Vec<T>, old: Vec<T>, key: impl Fn(&T) -> K) {
+            let known: HashSet<_> = new.iter().map(&key).collect();
+            new.extend(old.into_iter().filter(|item| !known.contains(&key(item))));
+        }
+        if old.problems.len() > self.problems.len() {
+            self.difficulty = old.difficulty;
+        }
+        unite(&mut self.arms, old.arms, |arm| arm.name.clone());
+        unite(&mut self.seeds, old.seeds, |seed| *seed);
+        unite(&mut self.problems, old.problems, String::clone);
+        self.prompts.extend(old.prompts);
+        for (name, model) in old.models {
+            self.models.entry(name).or_insert(model);
+        }
+        self.trees = self.trees.min(old.trees);
+    }
+}

@@ -1,0 +1,189 @@
+//! Writing a run folder, so that it can be resumed after a crash at any point.
+//!
+//! A search is done once its row is in `results.jsonl`. Its prompts and its tree are written before that, and the
+//! summary, which marks a finished run, last of all.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use branchwise_input::{LineWriter, lock, replace_file};
+use serde_json::json;
+
+use crate::folder::{ENGINE, PROMPTS, REPORT, RESULTS, RUN, SUMMARY, TREES};
+use crate::info::Key;
+use crate::{DEFAULT_PAGE_BYTES, Ended, Error, Page, Progress, Result, Row, Run, RunInfo, Shard, Summary, at};
+
+const LOCK: &str = ".lock";
+/// Beyond this many, the lines of prompts that were written are forgotten. One may then be stored twice.
+const REMEMBERED_LINES: usize = 100_000;
+
+/// The one writer of a run folder.
+pub struct Ledger {
+    run: Run,
+    /// What this process was asked to run. The folder may hold more.
+    wanted: RunInfo,
+    done: HashSet<Key>,
+    known_lines: HashSet<String>,
+    results: LineWriter,
+    pub(crate) trees: LineWriter,
+    pub(crate) prompts: LineWriter,
+    pub(crate) engine: LineWriter,
+    unwritten: Progress,
+    opened: Instant,
+    sampled: Instant,
+    _lock: File,
+}
+
+impl Ledger {
+    /// Opens a folder to start or resume a run. Without one, it takes the latest unfinished folder of this
+    /// experiment under `runs/`, or else a new one there.
+    pub fn open(out: Option<&Path>, info: &RunInfo) -> Result<Self> {
+        if let Some(folder) = out {
+            return Self::open_at(folder, info);
+        }
+        let shard = info.shard.map(|Shard(index, count)| format!("-shard-{index}-of-{count}"));
+        let stem = format!("runs/{}{}", info.name, shard.unwrap_or_default());
+        let folder = |number| PathBuf::from(if number == 1 { stem.clone() } else { format!("{stem}-{number}") });
+        let fresh = (1..).find(|&number| !folder(number).exists()).unwrap_or(1);
+        let unfinished = (1..fresh).rev().map(folder).filter(|folder| !folder.join(SUMMARY).exists());
+        let resumed = unfinished.into_iter().find_map(|folder| Self::open_at(&folder, info).ok());
+        resumed.map_or_else(|| Self::open_at(&folder(fresh), info), Ok)
+    }
+
+    /// Fails if another process is writing the folder, or if a run would overwrite files that are not a run's.
+    pub(crate) fn check_free(folder: &Path) -> Result<()> {
+        let foreign = [RESULTS, TREES, PROMPTS, ENGINE, SUMMARY, REPORT, "prompts"].into_iter().find(|it| folder.join(it).exists());
+        if let Some(file) = foreign.filter(|_| !folder.join(RUN).exists()) {
+            return Err(Error::Input(format!("{} has a {file} but no {RUN}: choose another folder", folder.display())));
+        }
+        folder.join(LOCK).exists().then(|| lock(&folder.join(LOCK), folder.display())).transpose()?;
+        Ok(())
+    }
+
+    fn open_at(folder: &Path, wanted: &RunInfo) -> Result<Self> {
+        Self::check_free(folder)?;
+        std::fs::create_dir_all(folder).map_err(at(format!("cannot write {}", folder.display())))?;
+        let _lock = lock(&folder.join(LOCK), folder.display())?;
+        let mut run = Run { folder: folder.into(), info: wanted.clone(), rows: Vec::new(), summary: None };
+        if folder.join(RUN).exists() {
+            resume(&mut run, Run::load(folder)?)?;
+        }
+        replace_file(&folder.join(RUN), format!("{:#}\n", json!(run.info)))?;
+        for (name, text) in &run.info.prompts {
+            std::fs::create_dir_all(folder.join("prompts")).map_err(at(format!("cannot write {}", folder.display())))?;
+            replace_file(&folder.join("prompts").join(name), text)?;
+        }
+
+        let done: HashSet<_> = run.rows.iter().map(Row::key).collect();
+        let open = |file: &str| LineWriter::open(folder.join(file));
+        let mut trees = open(TREES)?;
+        trees.drop_last_if(|key: Key| !done.contains(&key))?;
+        Ok(Self {
+            run,
+            wanted: wanted.clone(),
+            done,
+            known_lines: HashSet::new(),
+            results: open(RESULTS)?,
+            trees,
+            prompts: open(PROMPTS)?,
+            engine: open(ENGINE)?,
+            unwritten: Progress::default(),
+            opened: Instant::now(),
+            sampled: Instant::now(),
+            _lock,
+        })
+    }
+
+    /// Fails if a further worker would not give the same results as the first.
+    pub fn check(&self, other: &RunInfo) -> Result<()> {
+        let layout = |info: &RunInfo| json!([info.problems, info.seeds, info.refused, info.arms.len()]);
+        other.check_against(&self.wanted, "the workers differ")?;
+        match layout(other) == layout(&self.wanted) {
+            true => Ok(()),
+            false => Err(Error::Input("the workers differ in their problems, seeds or arms".into())),
+        }
+    }
+
+    /// The searches that have no row yet, grouped by problem.
+    pub fn pending(&self) -> Vec<Vec<usize>> {
+        let is_pending = |&index: &usize| self.wanted.search(index).is_some_and(|it| !self.done.contains(&it.2));
+        let groups = self.wanted.searches().map(|searches| searches.filter(is_pending).collect::<Vec<_>>());
+        groups.filter(|group| !group.is_empty()).collect()
+    }
+
+    /// Writes a search down, and gives its row. One that is already there is dropped.
+    pub fn record(&mut self, Ended { row, tree, lines, tokens_computed }: Ended) -> Result<Option<&Row>> {
+        if self.done.contains(&row.key()) {
+            return Ok(None);
+        }
+        if self.known_lines.len() > REMEMBERED_LINES {
+            self.known_lines.clear();
+        }
+        self.prompts.append(lines.iter().filter(|line| !self.known_lines.contains(&line.id)))?;
+        self.known_lines.extend(lines.into_iter().map(|line| line.id));
+        self.trees.append(tree)?;
+        self.results.append([&row])?;
+        *self.unwritten.computed.entry(row.arm.clone()).or_default() += tokens_computed;
+        self.done.insert(row.key());
+        self.run.rows.push(row);
+        Ok(self.run.rows.last())
+    }
+
+    /// Adds what a worker's models have done. Samples get rarer as the run gets longer.
+    pub fn sample(&mut self, progress: &Progress) -> Result<()> {
+        self.unwritten.add(progress);
+        let interval = (self.opened.elapsed().as_secs_f64() / 100.0).clamp(0.45, 30.0);
+        if self.sampled.elapsed().as_secs_f64() >= interval { self.flush() } else { Ok(()) }
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.unwritten.seconds = std::mem::replace(&mut self.sampled, Instant::now()).elapsed().as_secs_f64();
+        self.engine.append([std::mem::take(&mut self.unwritten)])?;
+        [&self.prompts, &self.trees, &self.results].into_iter().try_for_each(LineWriter::sync)?;
+        Ok(())
+    }
+
+    /// Writes the report and the summary.
+    pub fn finish(mut self) -> Result<Run> {
+        let missing: usize = self.pending().iter().map(Vec::len).sum();
+        if missing > 0 {
+            return Err(Error::Input(format!("{missing} searches have not ended; run the same command to resume")));
+        }
+        self.flush()?;
+        let mut run = self.run;
+        run.summary = Some(Summary::new(&run.info, &run.rows, &run.progress()?));
+        let mut page = Page::new(DEFAULT_PAGE_BYTES);
+        page.add_run(&run)?;
+        replace_file(&run.folder.join(REPORT), page.html())?;
+        replace_file(&run.folder.join(SUMMARY), format!("{:#}\n", json!(run.summary)))?;
+        Ok(run)
+    }
+}
+
+/// Takes over an earlier run's rows. Searches that failed are run again, since the cause may have passed.
+fn resume(run: &mut Run, old: Run) -> Result<()> {
+    let folder = run.folder.display();
+    if old.info.shard != run.info.shard {
+        let part = old.info.shard.map_or("a whole run".into(), |shard| format!("shard {shard}"));
+        return Err(Error::Input(format!("{folder} holds {part}: give each shard a folder of its own")));
+    }
+    let fault = format!("{folder} holds a run that differs. Undo the change, rename the arm or choose another folder");
+    run.info.check_against(&old.info, fault)?;
+    tracing::info!("resuming {folder}, which has {} rows", old.rows.len());
+    if old.summary.is_some() {
+        std::fs::remove_file(run.folder.join(SUMMARY)).map_err(at(format!("cannot write {folder}")))?;
+    }
+    let will_run = |row: &Row| {
+        let RunInfo { arms, seeds, problems, .. } = &run.info;
+        arms.iter().any(|arm| arm.name == row.arm) && seeds.contains(&row.seed) && problems.contains(&row.problem)
+    };
+    let (failed, kept): (Vec<_>, Vec<_>) = old.rows.into_iter().partition(|row| row.error.is_some() && will_run(row));
+    if !failed.is_empty() {
+        replace_file(&run.folder.join(RESULTS), kept.iter().map(|row| format!("{}\n", json!(row))).collect::<String>())?;
+    }
+    run.rows = kept;
+    run.info.keep_from(old.info);
+    Ok(())
+}

@@ -1,0 +1,66 @@
+//! Joining the folders of an experiment's shards.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use branchwise_input::read_lines;
+use branchwise_lm::Line;
+
+use crate::fingerprint::list;
+use crate::folder::{PROMPTS, RUN};
+use crate::{Ended, Error, Ledger, Result, Run, Shard};
+
+/// Joins all the shards of a run in a new folder. The shards are left as they are.
+pub fn merge(folders: &[PathBuf], out: &Path) -> Result<Run> {
+    let shards: Vec<_> = folders.iter().map(|folder| Run::load(folder)).collect::<Result<_>>()?;
+    let first = shards.first().ok_or_else(|| Error::Input("there is nothing to merge".into()))?;
+    check_together(first, &shards)?;
+    if out.join(RUN).exists() {
+        return Err(Error::Input(format!("{} already holds a run: merge into a new folder", out.display())));
+    }
+    let mut info = first.info.clone();
+    info.shard = None;
+    info.trees = shards.iter().fold(info.trees, |least, shard| least.min(shard.info.trees));
+    let (mut ledger, mut known) = (Ledger::open(Some(out), &info)?, BTreeSet::new());
+    for shard in shards {
+        for line in read_lines::<Line>(&shard.folder.join(PROMPTS))? {
+            ledger.prompts.append(Some(line?).filter(|line| known.insert(line.id.clone())))?;
+        }
+        shard.trees()?.try_for_each(|tree| Ok::<_, Error>(ledger.trees.append([tree?])?))?;
+        ledger.engine.append(shard.progress()?)?;
+        for row in shard.rows {
+            ledger.record(Ended { row, tree: None, lines: Vec::new(), tokens_computed: 0 })?;
+        }
+    }
+    ledger.finish()
+}
+
+fn check_together(first: &Run, shards: &[Run]) -> Result<()> {
+    let (name, mut faults) = (|run: &Run| run.folder.display().to_string(), Vec::new());
+    let count = first.info.shard.map_or(0, |shard| shard.1);
+    let layout = |run: &Run| {
+        let arms: BTreeSet<_> = run.info.arms.iter().map(|arm| arm.name.clone()).collect();
+        (arms, BTreeSet::from_iter(run.info.seeds.clone()), run.info.problems.clone())
+    };
+    for run in shards {
+        run.info.check_against(&first.info, format!("{} does not belong with {}", name(run), name(first)))?;
+        let lacks_rows = run.rows.len() < run.info.searches().map(|searches| searches.len()).sum();
+        faults.extend(match run.info.shard {
+            None => Some(format!("{} is not a shard", name(run))),
+            Some(shard) if shard.1 != count => Some(format!("{} is shard {shard}, not one of {count}", name(run))),
+            _ if layout(run) != layout(first) => {
+                Some(format!("{} has other arms, seeds or problems than {}", name(run), name(first)))
+            }
+            Some(shard) if lacks_rows => Some(format!("{}, shard {shard}, is unfinished: resume it", name(run))),
+            Some(_) => None,
+        });
+    }
+    for shard in (0..count).map(|index| Shard(index, count)) {
+        match &shards.iter().filter(|run| run.info.shard == Some(shard)).map(name).collect::<Vec<_>>()[..] {
+            [] => faults.push(format!("shard {shard} is missing")),
+            [_] => {}
+            several => faults.push(format!("shard {shard} is doubled: {}", several.join(", "))),
+        }
+    }
+    if faults.is_empty() { Ok(()) } else { Err(Error::Input(format!("the shards cannot be merged:{}", list(&faults)))) }
+}

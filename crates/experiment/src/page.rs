@@ -1,0 +1,155 @@
+//! What goes into a report page.
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+
+use branchwise_input::{read_lines, read_text};
+use branchwise_lm::{Line, Stats};
+use branchwise_report::pack;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::folder::PROMPTS;
+use crate::info::Key;
+use crate::{ArmSummary, Error, Progress, Result, Row, Run, Summary, at, statistics, trees};
+
+/// About how much room each run's trees get in a page, unless the user gives more.
+pub const DEFAULT_PAGE_BYTES: u64 = 20_000_000;
+
+/// A report of runs and benchmarks, as one self-contained page.
+pub struct Page {
+    max_bytes: u64,
+    runs: Vec<Value>,
+    benches: Vec<Value>,
+}
+
+impl Page {
+    /// An empty page, which takes about `max_bytes` of each run's trees.
+    pub fn new(max_bytes: u64) -> Self {
+        Self { max_bytes, runs: Vec::new(), benches: Vec::new() }
+    }
+
+    /// Adds a run folder, or a file that `branchwise bench` wrote.
+    pub fn add_path(&mut self, path: &Path) -> Result<()> {
+        if !path.is_file() {
+            return self.add_run(&Run::load(path)?);
+        }
+        match serde_json::from_str::<Value>(&read_text(path)?) {
+            Ok(bench) if bench["format"] == 1 && (bench["devices"].is_array() || bench["workloads"].is_array()) => {
+                let devices = bench.get("devices").cloned().unwrap_or_else(|| json!([bench]));
+                self.benches.push(json!({"name": distinct_name(path, &self.benches), "devices": devices}));
+                Ok(())
+            }
+            _ => Err(Error::Input(format!("{} is neither a run folder nor a bench file of format 1", path.display()))),
+        }
+    }
+
+    pub(crate) fn add_run(&mut self, run: &Run) -> Result<()> {
+        let progress = run.progress()?;
+        let summary = run.summary.clone().unwrap_or_else(|| Summary::new(&run.info, &run.rows, &progress));
+        let lines = read_lines(&run.folder.join(PROMPTS))?.map(|line| Ok(line?));
+        let mut entry = self.entry(&run.rows, run.trees()?, lines)?;
+        entry["name"] = distinct_name(&run.folder, &self.runs).into();
+        (entry["info"], entry["summary"]) = (json!(run.info), json!(summary));
+        (entry["finished"], entry["timeline"]) = (run.summary.is_some().into(), timeline(&progress));
+        entry["experiment_toml"] = toml::to_string(&run.info.experiment).unwrap_or_default().into();
+        self.runs.push(entry);
+        Ok(())
+    }
+
+    /// Adds searches that have no run folder. Each tree has the form of a line of `trees.jsonl`.
+    pub fn add_searches(&mut self, name: &str, rows: &[Row], trees: Vec<Value>, lines: Vec<Line>) -> Result<()> {
+        let mut entry = self.entry(rows, trees.into_iter().map(Ok), lines.into_iter().map(Ok))?;
+        let mut summary = Summary::default();
+        for row in rows {
+            if summary.arms.iter().all(|arm| arm.name != row.arm) {
+                summary.arms.push(ArmSummary { name: row.arm.clone(), ..ArmSummary::default() });
+            }
+        }
+        summary.differences = statistics::estimate(&mut summary.arms, rows);
+        (entry["name"], entry["info"], entry["summary"]) = (name.into(), json!({"arms": []}), json!(summary));
+        (entry["finished"], entry["timeline"]) = (true.into(), json!([]));
+        self.runs.push(entry);
+        Ok(())
+    }
+
+    /// The rows, as many trees as fit, and the lines of those trees' prompts.
+    fn entry(
+        &self,
+        rows: &[Row],
+        all_trees: impl Iterator<Item = Result<Value>>,
+        mut all_lines: impl Iterator<Item = Result<Line>>,
+    ) -> Result<Value> {
+        let mut positions: HashMap<_, _> = rows.iter().map(Row::key).zip(0usize..).collect();
+        let (mut packed, mut bytes, mut left_out) = (serde_json::Map::new(), 0, 0);
+        let mut prompts = Prompts::default();
+        for tree in all_trees {
+            let mut tree = tree?;
+            let Some(position) = positions.remove(&Key::deserialize(&tree).map_err(at("a stored tree"))?) else { continue };
+            if bytes >= self.max_bytes {
+                left_out = 1 + rows.iter().filter(|row| row.error.is_none() && positions.contains_key(&row.key())).count();
+                break;
+            }
+            let before = prompts.bytes;
+            for prompt in trees::prompts(&mut tree) {
+                *prompt = json!(prompts.index(prompt.as_str().unwrap_or_default(), &mut all_lines)?);
+            }
+            let tree = pack(&tree);
+            // Text packs to about a third.
+            bytes += (tree.len() + (prompts.bytes - before) / 3) as u64;
+            packed.insert(position.to_string(), tree.into());
+        }
+        Ok(json!({"rows": rows, "trees": packed, "trees_left_out": left_out, "prompts": pack(&json!(prompts.list))}))
+    }
+
+    /// The page.
+    pub fn html(&self) -> String {
+        let names: Vec<_> = self.runs.iter().chain(&self.benches).filter_map(|it| it["name"].as_str()).collect();
+        branchwise_report::page(&json!({"title": names.join(", "), "runs": self.runs, "benches": self.benches}))
+    }
+}
+
+/// The lines of prompts as the page has them: each with the position of the one before it.
+#[derive(Default)]
+struct Prompts {
+    list: Vec<(Option<usize>, String)>,
+    positions: HashMap<String, usize>,
+    bytes: usize,
+}
+
+impl Prompts {
+    /// Reads on until it has this line. Lines are stored in the order of their trees, so few are read in vain.
+    fn index(&mut self, id: &str, lines: &mut impl Iterator<Item = Result<Line>>) -> Result<Option<usize>> {
+        while !self.positions.contains_key(id) {
+            let Some(Line { id, after, text, .. }) = lines.next().transpose()? else { return Ok(None) };
+            if !self.positions.contains_key(&id) {
+                self.bytes += text.len();
+                self.list.push((after.and_then(|after| self.positions.get(&after).copied()), text));
+                self.positions.insert(id, self.list.len() - 1);
+            }
+        }
+        Ok(Some(self.positions[id]))
+    }
+}
+
+/// The last part of a path, or more of it if that is taken.
+fn distinct_name(path: &Path, others: &[Value]) -> String {
+    let taken: HashSet<_> = others.iter().filter_map(|other| other["name"].as_str()).collect();
+    let last = path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned();
+    let numbered = (2..).map(|number| format!("{} ({number})", path.display()));
+    let mut names = [last, path.display().to_string()].into_iter().chain(numbered);
+    names.find(|name| !taken.contains(name.as_str())).unwrap_or_default()
+}
+
+fn timeline(progress: &[Progress]) -> Value {
+    let mut seconds = 0.0;
+    let point = |sample: &Progress| {
+        seconds += sample.seconds;
+        let sum = |field: fn(&Stats) -> u64| sample.models.values().map(field).sum::<u64>() as f64;
+        let (computed, requested) = (sum(|it| it.tokens_computed), sum(|it| it.tokens_requested));
+        // A ratio with nothing to divide by becomes null.
+        json!({"seconds": seconds, "tokens_per_second": computed / sample.seconds,
+               "batch_fill": computed / sample.batch_room as f64, "cache_hits": 1.0 - computed.min(requested) / requested})
+    };
+    progress.iter().filter(|sample| !sample.models.is_empty()).map(point).collect()
+}

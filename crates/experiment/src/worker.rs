@@ -1,0 +1,167 @@
+//! An experiment with its task and models loaded, ready to run any of its searches.
+
+use std::collections::BTreeMap;
+use std::panic::AssertUnwindSafe;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Instant;
+
+use branchwise_lm::{Line, Meter, Model, Sampling};
+use branchwise_search::{Settings, seed_for};
+use branchwise_tasks::{Attempt, RewardFunction, Solver};
+use futures::FutureExt;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::info::{ArmInfo, FORMAT, Key};
+use crate::setup::{Setup, heading};
+use crate::{Error, Experiment, Progress, Result, Row, RunInfo, RunOptions, TreeDetail, at, fingerprint, trees};
+
+/// How many searches to run at once: enough to fill the batches, and few enough that their prefixes stay cached.
+pub fn default_concurrency<'a>(models: impl IntoIterator<Item = &'a Model>) -> usize {
+    const TOKENS_PER_SEARCH: usize = 2048;
+    let caches = models.into_iter().map(|model| model.info().cache_tokens).filter(|&tokens| tokens > 0);
+    caches.map(|tokens| tokens / TOKENS_PER_SEARCH).min().unwrap_or(64).clamp(4, 512)
+}
+
+/// A search that has ended, on its way to the [`Ledger`](crate::Ledger).
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Ended {
+    pub(crate) row: Row,
+    pub(crate) tree: Option<Value>,
+    pub(crate) lines: Vec<Line>,
+    pub(crate) tokens_computed: u64,
+}
+
+struct Arm {
+    settings: Settings,
+    solver: Arc<dyn Solver>,
+    function: Option<Arc<dyn RewardFunction>>,
+}
+
+/// An experiment with its task and models loaded.
+pub struct Worker {
+    info: RunInfo,
+    arms: Vec<Arm>,
+    /// Each model's replicas.
+    models: BTreeMap<String, Vec<Model>>,
+    meter: Meter,
+    reported: Mutex<Progress>,
+}
+
+impl Worker {
+    /// Loads the task, checks the arms and opens the models. This blocks.
+    pub fn load(experiment: &Experiment, options: &RunOptions) -> Result<Self> {
+        let Setup { preview, task, files, arms } = experiment.set_up(&options.registry)?;
+        let (names, tables): (Vec<_>, Vec<_>) = preview.models.iter().unzip();
+        let opened = (options.open_models)(&tables)
+            .map_err(|(index, error)| at(format!("{}: {}", experiment.source, heading(names[index])))(error))?;
+        let models: BTreeMap<_, _> = names.into_iter().cloned().zip(opened).collect();
+        let difficulty = task.difficulty(preview.problems.len()).map(|(name, values)| {
+            json!({"name": name, "values": preview.problems.iter().zip(values).collect::<BTreeMap<_, _>>()})
+        });
+        let info = RunInfo {
+            format: FORMAT,
+            version: env!("CARGO_PKG_VERSION").into(),
+            name: experiment.name.clone(),
+            experiment: experiment.table.clone(),
+            seeds: preview.seeds,
+            concurrency: experiment.concurrency.unwrap_or_else(|| default_concurrency(models.values().flatten())),
+            shard: options.shard,
+            trees: experiment.trees,
+            arms: Vec::new(),
+            refused: BTreeMap::new(),
+            models: models.iter().map(|(name, replicas)| (name.clone(), json!(replicas[0].info()))).collect(),
+            problems: preview.problems,
+            difficulty,
+            fingerprint: json!({"kind": experiment.kind, "keys": experiment.task, "files": fingerprint::of_files(&files)}),
+            prompts: task.prompts().into_iter().collect(),
+            environment: options.environment.clone(),
+        };
+        let mut worker = Self { info, arms: Vec::new(), models, meter: Meter::default(), reported: Mutex::default() };
+        for (shown, arm) in preview.arms.into_iter().zip(arms) {
+            let scoring = arm.solver.scoring_models();
+            if let Err(reason) = scoring.iter().flat_map(|name| &worker.models[name]).try_for_each(Model::check_scoring) {
+                tracing::warn!("the arm `{}` needs scores and will not run: {reason}", shown.name);
+                worker.info.refused.insert(shown.name, reason.to_string());
+                continue;
+            }
+            let of_model = |name: &String| fingerprint::of_model(&preview.models[name], &worker.models[name][0].info());
+            let models: BTreeMap<_, _> = arm.models.iter().map(|name| (name, of_model(name))).collect();
+            worker.info.arms.push(ArmInfo {
+                fingerprint: json!({"models": models, "files": fingerprint::of_files(&arm.files)}),
+                name: shown.name,
+                given: shown.given,
+                search: json!(shown.search),
+                task: shown.task,
+                resolved: shown.resolved,
+            });
+            worker.arms.push(Arm { settings: shown.search, solver: arm.solver, function: arm.function });
+        }
+        match worker.info.refused.values().next() {
+            Some(reason) if worker.arms.is_empty() => Err(Error::Input(format!("every arm needs scores: {reason}"))),
+            _ => Ok(worker),
+        }
+    }
+
+    /// What it runs.
+    pub fn info(&self) -> &RunInfo {
+        &self.info
+    }
+
+    pub(crate) fn replicas(&self) -> usize {
+        self.models.values().map(Vec::len).max().unwrap_or(1)
+    }
+
+    /// Runs a search, by an index from [`Ledger::pending`](crate::Ledger::pending), on one replica of each model.
+    /// A search that fails ends as a row with an error, unless a model itself has stopped working.
+    pub async fn solve(&self, index: usize, replica: usize) -> Result<Ended> {
+        let unknown = || Error::Input(format!("the experiment has no search {index}"));
+        let (position, arm, Key { arm: name, problem, seed }) = self.info.search(index).ok_or_else(unknown)?;
+        let (arm, detail, started) = (&self.arms[arm], self.info.trees, Instant::now());
+        let models: BTreeMap<_, _> = self.models.iter().map(|(name, all)| (name.clone(), all[replica % all.len()].clone())).collect();
+        let meter = match detail {
+            TreeDetail::Full | TreeDetail::Path => self.meter.child().transcribing(),
+            _ => self.meter.child(),
+        };
+        let mut attempt = Attempt::new(arm.settings.clone(), seed_for(seed, &problem), &models, meter.clone());
+        attempt.function.clone_from(&arm.function);
+        let outcome = match AssertUnwindSafe(arm.solver.solve(position, attempt)).catch_unwind().await {
+            Ok(outcome) => outcome.map_err(|error| error.to_string()),
+            Err(_) => Err("an internal error ended this search".to_owned()),
+        };
+        if outcome.is_err() {
+            check_alive(models.values()).await?;
+        }
+        let mut row = Row { arm: name, problem, seed, seconds: started.elapsed().as_secs_f64(), ..Row::default() };
+        row.fill(outcome.as_ref().map_err(String::clone), meter.usage());
+        let kept = outcome.ok().filter(|_| detail != TreeDetail::None);
+        let (tree, lines) = kept.map(|report| trees::record(&row, &report, meter.take_transcript(), detail)).unzip();
+        Ok(Ended { row, tree, lines: lines.unwrap_or_default(), tokens_computed: meter.usage().tokens_computed })
+    }
+
+    /// What its models have done since the last call.
+    pub fn progress(&self) -> Progress {
+        let mut reported = self.reported.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut totals = Progress { usage: self.meter.usage(), ..Progress::default() };
+        for (name, model) in self.models.iter().flat_map(|(name, all)| all.iter().map(move |model| (name, model))) {
+            let stats = model.stats();
+            *totals.models.entry(name.clone()).or_default() += stats;
+            totals.batch_room += stats.steps * model.info().batch_tokens as u64;
+        }
+        let earlier = std::mem::replace(&mut *reported, totals.clone());
+        totals.since(&earlier)
+    }
+}
+
+/// Fails if a model answers nothing any more. Every search to come would fail, so the run had better stop.
+async fn check_alive(models: impl Iterator<Item = &Model>) -> Result<()> {
+    let mut sampling = Sampling::default();
+    sampling.max_tokens = 1;
+    for model in models {
+        if let Err(branchwise_lm::Error::Backend(cause)) = model.generate("a", &sampling).await {
+            let advice = "The rows so far are kept, and the same command resumes the run";
+            return Err(branchwise_lm::Error::Backend(format!("{cause}. {advice}")).into());
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,57 @@
+//! Models that turn text into vectors, or rate how well a text answers a query.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+
+/// Which embedder made some vectors. Vectors of different digests cannot be compared.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct EmbedderInfo {
+    /// The Hub id or folder.
+    pub name: String,
+    /// The Hub commit, if it came from the Hub.
+    pub revision: Option<String>,
+    /// Tells its weights from others.
+    pub digest: String,
+    /// The length of its vectors.
+    pub dimensions: usize,
+}
+
+/// What a text is embedded as. Some checkpoints put a prefix before each.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Role {
+    /// A request.
+    Query,
+    /// Something to be found.
+    Document,
+}
+
+/// Turns texts into vectors. Concurrent calls share batches.
+#[async_trait]
+pub trait Embedder: Send + Sync {
+    /// Which embedder this is.
+    fn info(&self) -> EmbedderInfo;
+
+    /// A vector for each text. A text is cut to the checkpoint's length limit.
+    async fn embed(&self, texts: Vec<String>, role: Role) -> Result<Vec<Vec<f32>>>;
+}
+
+/// Reads a query and a document together. Concurrent calls share batches.
+#[async_trait]
+pub trait Reranker: Send + Sync {
+    /// A score for each document. Higher is better.
+    async fn rerank(&self, query: &str, documents: Vec<String>) -> Result<Vec<f32>>;
+}
+
+/// Loads encoders by their Hub id or folder. Its calls block.
+pub trait Encoders: Send + Sync {
+    /// Loads an embedder, at a Hub revision if one is given.
+    fn embedder(&self, name: &str, revision: Option<&str>) -> Result<Arc<dyn Embedder>>;
+
+    /// Loads a cross-encoder.
+    fn reranker(&self, name: &str) -> Result<Arc<dyn Reranker>>;
+}

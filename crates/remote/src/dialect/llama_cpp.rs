@@ -1,0 +1,76 @@
+//! llama.cpp's `llama-server`: its own `/completion`, which gives token ids. It cannot score a prompt.
+
+use branchwise_lm::{Candidates, Completion, Constraint, FinishReason, Message, Result, Sampling, Token, TokenLogprobs};
+use serde_json::{Value, json};
+
+use super::{Call, Dialect, Rendered, parse, select, unsupported};
+
+const NAME: &str = "llama-server";
+const COMPLETION: &str = "/completion";
+
+pub(super) struct LlamaCpp;
+
+fn entry(entry: &Value) -> Option<(Token, f32)> {
+    parse(&entry["id"]).zip(parse(&entry["logprob"]))
+}
+
+/// A text as a literal in a GBNF grammar.
+fn literal(text: &str) -> String {
+    let spell = |c: char| if c.is_ascii_alphanumeric() { c.into() } else { format!("\\U{:08X}", c as u32) };
+    format!("\"{}\"", text.chars().map(spell).collect::<String>())
+}
+
+impl Dialect for LlamaCpp {
+    fn tokenize(&self, text: &str, special: bool) -> Call<Vec<Token>> {
+        Call::new("/tokenize", json!({"content": text, "add_special": special}), |reply| parse(&reply["tokens"]))
+    }
+
+    fn render(&self, messages: &[Message]) -> Call<Rendered> {
+        Call::new("/apply-template", json!({"messages": messages}), |reply| parse(&reply["prompt"]).map(Rendered::Text))
+    }
+
+    fn score(&self, _: &[Token], _: usize) -> Option<Call<Vec<f32>>> {
+        None
+    }
+
+    fn generate(&self, tokens: &[Token], sampling: &Sampling, seed: u32) -> Result<Call<Completion>> {
+        if !sampling.stop_token_ids.is_empty() {
+            return Err(unsupported(NAME, "stop at token ids: use stop strings"));
+        }
+        let mut body = json!({
+            "prompt": tokens, "n_predict": sampling.max_tokens, "seed": seed, "return_tokens": true, "n_probs": 1,
+            "samplers": ["temperature", "top_k", "top_p"], "temperature": sampling.temperature,
+            "top_k": sampling.top_k.unwrap_or(0), "top_p": sampling.top_p, "stop": sampling.stop,
+            "ignore_eos": sampling.ignore_eos,
+        });
+        match &sampling.constraint {
+            Some(Constraint::JsonSchema(schema)) => body["json_schema"] = schema.clone(),
+            Some(Constraint::Choices(choices)) => {
+                let choices: Vec<_> = choices.iter().map(|choice| literal(choice)).collect();
+                body["grammar"] = format!("root ::= {}", choices.join(" | ")).into();
+            }
+            // It would ignore one without a word.
+            Some(_) => return Err(unsupported(NAME, "follow a regular expression: set `constrain = false`")),
+            None => {}
+        }
+        Ok(Call::new(COMPLETION, body, |reply| {
+            let reason = if reply["stop_type"].as_str()? == "limit" { FinishReason::Length } else { FinishReason::Stop };
+            let tokens: Vec<Token> = parse(&reply["tokens"])?;
+            // It lists no entry for a stop string's tokens or for parts of a character. Those count zero.
+            let mut listed = reply["completion_probabilities"].as_array().into_iter().flatten().filter_map(entry).peekable();
+            let logprobs = tokens.iter().map(|token| listed.next_if(|it| it.0 == *token).map_or(0.0, |it| it.1)).collect();
+            Some(Completion::new(parse(&reply["content"])?, reason, tokens, logprobs))
+        }))
+    }
+
+    fn next_token_logprobs(&self, tokens: &[Token], of: &Candidates) -> Result<Call<TokenLogprobs>> {
+        let &Candidates::Top(count) = of else {
+            return Err(unsupported(NAME, "give log-probabilities but those of the likeliest tokens"));
+        };
+        let body = json!({"prompt": tokens, "n_predict": 1, "temperature": 0, "n_probs": count});
+        Ok(Call::new(COMPLETION, body, move |reply| {
+            let top = reply["completion_probabilities"][0]["top_logprobs"].as_array()?;
+            select(top.iter().filter_map(entry).collect(), &Candidates::Top(count))
+        }))
+    }
+}

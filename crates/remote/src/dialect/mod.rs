@@ -1,0 +1,91 @@
+//! How each kind of server is asked, and how its replies are read.
+
+mod llama_cpp;
+mod sglang;
+mod vllm;
+
+use branchwise_lm::{Candidates, Completion, Constraint, Error, Message, Result, Sampling, Token, TokenLogprobs};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+/// A request's path and body, and how to read its reply.
+pub(crate) struct Call<T> {
+    pub(crate) path: &'static str,
+    pub(crate) body: Value,
+    pub(crate) read: Box<Reader<T>>,
+}
+
+type Reader<T> = dyn Fn(&Value) -> Option<T> + Send + Sync;
+
+impl<T> Call<T> {
+    pub(crate) fn new(path: &'static str, body: Value, read: impl Fn(&Value) -> Option<T> + Send + Sync + 'static) -> Self {
+        Self { path, body, read: Box::new(read) }
+    }
+}
+
+/// A chat in the model's template. Some servers tokenise it at once.
+pub(crate) enum Rendered {
+    Text(String),
+    Tokens(Vec<Token>),
+}
+
+pub(crate) trait Dialect: Send + Sync {
+    fn tokenize(&self, text: &str, special: bool) -> Call<Vec<Token>>;
+
+    /// A final assistant turn is to be continued.
+    fn render(&self, messages: &[Message]) -> Call<Rendered>;
+
+    /// The log-probabilities of `tokens[first..]`, where `first` is at least 1. `None` if the server has no way.
+    fn score(&self, tokens: &[Token], first: usize) -> Option<Call<Vec<f32>>>;
+
+    /// One completion.
+    fn generate(&self, tokens: &[Token], sampling: &Sampling, seed: u32) -> Result<Call<Completion>>;
+
+    fn next_token_logprobs(&self, tokens: &[Token], of: &Candidates) -> Result<Call<TokenLogprobs>>;
+}
+
+/// The dialect of the server that says so in a model's `owned_by`.
+pub(crate) fn of(owner: &str) -> Option<&'static dyn Dialect> {
+    match owner {
+        "vllm" => Some(&vllm::Vllm),
+        "sglang" => Some(&sglang::Sglang),
+        "llamacpp" => Some(&llama_cpp::LlamaCpp),
+        _ => None,
+    }
+}
+
+fn parse<T: DeserializeOwned>(value: &Value) -> Option<T> {
+    T::deserialize(value).ok()
+}
+
+fn continues(messages: &[Message]) -> bool {
+    messages.last().is_some_and(|last| last.role == "assistant")
+}
+
+fn unsupported(server: &str, what: &str) -> Error {
+    Error::Request(format!("{server} cannot {what}"))
+}
+
+/// A regular expression or choices, as the former.
+fn as_regex(constraint: &Constraint) -> Option<String> {
+    match constraint {
+        Constraint::Regex(pattern) => Some(pattern.clone()),
+        Constraint::Choices(choices) => {
+            Some(format!("({})", choices.iter().map(|it| regex::escape(it)).collect::<Vec<_>>().join("|")))
+        }
+        _ => None,
+    }
+}
+
+/// The wanted ones among some tokens with their log-probabilities, in the wanted order.
+fn select(mut found: Vec<(Token, f32)>, of: &Candidates) -> Option<TokenLogprobs> {
+    found.sort_by(|a, b| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0)));
+    let (tokens, logprobs) = match of {
+        Candidates::Tokens(tokens) => {
+            tokens.iter().map(|token| found.iter().find(|it| it.0 == *token).copied()).collect::<Option<_>>()?
+        }
+        Candidates::Top(count) => found.into_iter().take(*count).unzip(),
+        _ => return None,
+    };
+    Some(TokenLogprobs::new(tokens, logprobs))
+}

@@ -1,0 +1,75 @@
+//! vLLM: `/v1/completions` with its own further fields.
+
+use branchwise_lm::{Candidates, Completion, Constraint, FinishReason, Message, Result, Sampling, Token, TokenLogprobs};
+use serde_json::{Value, json};
+
+use super::{Call, Dialect, Rendered, as_regex, continues, parse, select, unsupported};
+
+const COMPLETIONS: &str = "/v1/completions";
+/// It refuses more. The rest are applied to its reply.
+const MAX_STOPS: usize = 4;
+
+pub(super) struct Vllm;
+
+impl Dialect for Vllm {
+    fn tokenize(&self, text: &str, special: bool) -> Call<Vec<Token>> {
+        Call::new("/tokenize", json!({"prompt": text, "add_special_tokens": special}), |reply| parse(&reply["tokens"]))
+    }
+
+    fn render(&self, messages: &[Message]) -> Call<Rendered> {
+        let open = continues(messages);
+        let body = json!({"messages": messages, "add_generation_prompt": !open, "continue_final_message": open});
+        Call::new("/tokenize", body, |reply| parse(&reply["tokens"]).map(Rendered::Tokens))
+    }
+
+    fn score(&self, tokens: &[Token], first: usize) -> Option<Call<Vec<f32>>> {
+        let (body, tokens) = (json!({"prompt": tokens, "max_tokens": 1, "prompt_logprobs": 0}), tokens.to_vec());
+        Some(Call::new(COMPLETIONS, body, move |reply| {
+            let positions = &reply["choices"][0]["prompt_logprobs"];
+            (first..tokens.len()).map(|at| parse(&positions[at][tokens[at].to_string()]["logprob"])).collect()
+        }))
+    }
+
+    fn generate(&self, tokens: &[Token], sampling: &Sampling, seed: u32) -> Result<Call<Completion>> {
+        // A sampler that is left out would take the model's own default.
+        let mut body = json!({
+            "prompt": tokens, "max_tokens": sampling.max_tokens, "seed": seed, "logprobs": 0, "return_token_ids": true,
+            "temperature": sampling.temperature, "top_p": sampling.top_p, "top_k": sampling.top_k.unwrap_or(0),
+            "min_p": 0, "repetition_penalty": 1, "stop": sampling.stop.iter().take(MAX_STOPS).collect::<Vec<_>>(),
+            "stop_token_ids": sampling.stop_token_ids, "ignore_eos": sampling.ignore_eos,
+        });
+        match &sampling.constraint {
+            Some(Constraint::JsonSchema(schema)) => body["structured_outputs"] = json!({"json": schema}),
+            Some(Constraint::Choices(choices)) => body["structured_outputs"] = json!({"choice": choices}),
+            Some(other) => body["structured_outputs"] = json!({"regex": as_regex(other)}),
+            None => {}
+        }
+        Ok(Call::new(COMPLETIONS, body, |reply| {
+            let choice = &reply["choices"][0];
+            let reason = match choice["finish_reason"].as_str()? {
+                "stop" => FinishReason::Stop,
+                "length" => FinishReason::Length,
+                _ => return None,
+            };
+            let (tokens, logprobs) = (parse(&choice["token_ids"])?, parse(&choice["logprobs"]["token_logprobs"])?);
+            Some(Completion::new(parse(&choice["text"])?, reason, tokens, logprobs))
+        }))
+    }
+
+    fn next_token_logprobs(&self, tokens: &[Token], of: &Candidates) -> Result<Call<TokenLogprobs>> {
+        let mut body = json!({"prompt": tokens, "max_tokens": 1, "temperature": 0, "return_tokens_as_token_ids": true});
+        match of {
+            Candidates::Top(count) => body["logprobs"] = json!(count),
+            Candidates::Tokens(wanted) => (body["logprobs"], body["logprob_token_ids"]) = (json!(1), json!(wanted)),
+            _ => return Err(unsupported("vLLM", "give the whole vocabulary's log-probabilities")),
+        }
+        let of = of.clone();
+        Ok(Call::new(COMPLETIONS, body, move |reply| {
+            let entry = |(name, logprob): (&String, &Value)| {
+                Some((name.strip_prefix("token_id:")?.parse().ok()?, parse(logprob)?))
+            };
+            let top = reply["choices"][0]["logprobs"]["top_logprobs"][0].as_object()?;
+            select(top.iter().map(entry).collect::<Option<_>>()?, &of)
+        }))
+    }
+}

@@ -1,0 +1,13 @@
+//! Language models behind an OpenAI-compatible server.
+//!
+//! vLLM, SGLang and llama.cpp are told by their `/v1/models`, and asked in token ids, so that scores and costs mean
+//! what they mean on the local engine. Any other server is asked in text, and can only generate.
+
+mod dialect;
+mod http;
+mod plain;
+mod server;
+mod settings;
+
+pub use server::connect;
+pub use settings::ServerSettings;

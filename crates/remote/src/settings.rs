@@ -1,0 +1,33 @@
+use serde::{Deserialize, Serialize};
+
+/// Which server to ask, and how. This is a `[model]` table that has a `url`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ServerSettings {
+    /// Its address, with or without `/v1`.
+    pub url: String,
+    /// Which of its models to use. It is needed only if there are several.
+    pub name: Option<String>,
+    /// The environment variable that holds its key. Unset, `BRANCHWISE_API_KEY` is used if it exists.
+    pub key_variable: Option<String>,
+    /// The most requests in flight.
+    pub connections: usize,
+    /// How often a request is repeated after a failure that may pass.
+    pub retries: u32,
+    /// The seconds after which a request counts as failed.
+    pub timeout: f64,
+}
+
+impl Default for ServerSettings {
+    fn default() -> Self {
+        Self { url: String::new(), name: None, key_variable: None, connections: 64, retries: 6, timeout: 300.0 }
+    }
+}
+
+impl ServerSettings {
+    /// The default settings for an address.
+    pub fn new(url: impl Into<String>) -> Self {
+        Self { url: url.into(), ..Self::default() }
+    }
+}
