@@ -7,6 +7,7 @@ _libtorch.load()
 # The native module can be imported only once libtorch is loaded.
 # ruff: noqa: E402
 from . import pddl, rewards
+from ._agent import AgentResult, Question, agent
 from ._algorithms import (
     MCTS,
     PUCT,
@@ -21,6 +22,8 @@ from ._algorithms import (
     Gumbel,
     SelfConsistency,
 )
+from ._docs import Call, DocIndex, Hit
+from ._encoders import Embedder, Reranker
 from ._engine import AsyncModel, Engine
 from ._environment import EnvProblem, EnvState
 from ._errors import BranchwiseError, EngineError, InputError, LoadError, MutationError, RequestError, SearchError
@@ -32,6 +35,7 @@ from ._report import Report, report
 from ._results import Candidate, Cost, Node, Result
 from ._run import Run, load_run, run
 from ._search import search, search_async
+from ._tools import Tool
 
 __version__: str = _VERSION
 
@@ -40,32 +44,39 @@ __all__ = [
     "PUCT",
     "RAP",
     "Action",
+    "AgentResult",
     "Algorithm",
     "AsyncModel",
     "Beam",
     "BestFirst",
     "BestOfN",
     "BranchwiseError",
+    "Call",
     "Candidate",
     "Completion",
     "Context",
     "Cost",
     "DepthFirst",
     "DiverseBeam",
+    "DocIndex",
+    "Embedder",
     "Engine",
     "EngineError",
     "EnvProblem",
     "EnvState",
     "Greedy",
     "Gumbel",
+    "Hit",
     "InputError",
     "LoadError",
     "MutationError",
     "Node",
     "Problem",
+    "Question",
     "ReasonersModel",
     "Report",
     "RequestError",
+    "Reranker",
     "Result",
     "Reward",
     "Run",
@@ -74,6 +85,8 @@ __all__ = [
     "SelfConsistency",
     "Step",
     "TokenLogprobs",
+    "Tool",
+    "agent",
     "load_run",
     "pddl",
     "report",

@@ -137,5 +137,13 @@ def _result(name: str, problem: Problem, future: Future[Any], seconds: float, tr
     candidates = [Candidate(**walked(it.pop("path")), **it, right=right) for it, right in summary.pop("candidates")]
     trace = replace(trace, nodes=nodes, details=details)
     return Result(
-        name, problem, **summary, **walked(indices), cost=cost, path=path, candidates=candidates, tree=nodes[0], _trace=trace
+        name,
+        problem,
+        **summary,
+        **walked(indices),
+        cost=cost,
+        path=path,
+        candidates=candidates,
+        tree=nodes[0],
+        _trace=trace,
     )

@@ -12,7 +12,12 @@ use crate::task::registry;
 
 /// The files that an experiment reads.
 #[pyfunction]
-pub(crate) fn inputs(py: Python<'_>, path: Option<PathBuf>, table: &str, overrides: Vec<String>) -> PyResult<Vec<String>> {
+pub(crate) fn inputs(
+    py: Python<'_>,
+    path: Option<PathBuf>,
+    table: &str,
+    overrides: Vec<String>,
+) -> PyResult<Vec<String>> {
     let experiment = read_experiment(path.as_deref(), table, &overrides)?;
     let mut files = py.detach(|| experiment.inputs(&registry())).map_err(raise)?;
     files.extend(path.filter(|path| path.is_file()).map(std::path::absolute).transpose()?);
@@ -96,7 +101,8 @@ impl Ledger {
 
     fn finish(&self) -> PyResult<String> {
         let run = self.take().ok_or_else(closed)?.finish().map_err(raise)?;
-        *self.closing.lock().unwrap_or_else(PoisonError::into_inner) = run.summary.iter().map(branchwise_cli::closing).collect();
+        *self.closing.lock().unwrap_or_else(PoisonError::into_inner) =
+            run.summary.iter().map(branchwise_cli::closing).collect();
         to_json(run)
     }
 

@@ -33,7 +33,8 @@ pub(crate) fn run(
 ) -> PyResult<()> {
     let experiment = read_experiment(path.as_deref(), table, &overrides)?;
     let mut options = branchwise_cli::run_options(registry(), out);
-    options.shard = shard.map(str::parse).transpose().map_err(|cause| InputError::new_err(format!("shard: {cause}")))?;
+    options.shard =
+        shard.map(str::parse).transpose().map_err(|cause| InputError::new_err(format!("shard: {cause}")))?;
     start_blocking(future, async move {
         let on_event = |event: Event<'_>| {
             let total = if let Event::Started(total) = event { Some(total) } else { None };

@@ -3,8 +3,10 @@
 //! Settings cross as JSON text. Work that takes time is started with a `concurrent.futures.Future` to
 //! complete, so that Python can block on it, await it or cancel it.
 
+mod agent;
 mod bridge;
 mod cluster;
+mod docs;
 mod experiment;
 mod model;
 mod problem;
@@ -18,9 +20,13 @@ mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
+    use crate::agent::{Finished, run_agent};
+    #[pymodule_export]
     use crate::bridge::shut_down;
     #[pymodule_export]
     use crate::cluster::{Ledger, Worker, inputs};
+    #[pymodule_export]
+    use crate::docs::{DocIndex, Embedder, Reranker};
     #[pymodule_export]
     use crate::experiment::{load_run, main, plan, run, validate};
     #[pymodule_export]

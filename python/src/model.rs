@@ -44,7 +44,11 @@ impl Model {
     }
 
     /// Starts a request, which is filed under the node of the hook that makes it.
-    fn start<T>(&self, future: &Bound<'_, PyAny>, work: impl Future<Output = PyResult<T>> + Send + 'static) -> PyResult<()>
+    pub(crate) fn start<T>(
+        &self,
+        future: &Bound<'_, PyAny>,
+        work: impl Future<Output = PyResult<T>> + Send + 'static,
+    ) -> PyResult<()>
     where
         T: for<'py> IntoPyObject<'py> + Send + 'static,
     {

@@ -41,7 +41,8 @@ fn place(context: Context) -> (NodeId, usize, u64, Option<usize>, usize, f64) {
 impl Hooks {
     /// Gives the driver the attempt's models.
     pub(crate) fn new(driver: &Bound<'_, PyAny>, attempt: &Attempt) -> PyResult<Self> {
-        let models: BTreeMap<_, _> = attempt.models.iter().map(|(name, model)| (name, Model::new(model.clone()))).collect();
+        let models: BTreeMap<_, _> =
+            attempt.models.iter().map(|(name, model)| (name, Model::new(model.clone()))).collect();
         driver.call_method1("connect", (models,))?;
         Ok(Self {
             acts: driver.getattr("acts")?.extract()?,
@@ -166,7 +167,8 @@ pub(crate) fn search(
     models: BTreeMap<String, Model>,
 ) -> PyResult<()> {
     let models = models.into_iter().map(|(name, model)| (name, model.0)).collect();
-    let attempt = Attempt::new(settings_from_json(settings)?, seed_for(seed, name), &models, Meter::default().transcribing());
+    let attempt =
+        Attempt::new(settings_from_json(settings)?, seed_for(seed, name), &models, Meter::default().transcribing());
     let hooks = Hooks::new(driver, &attempt)?;
     start(future, async move {
         let (outcome, verdicts) = hooks.solve(&attempt).await?;

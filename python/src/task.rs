@@ -20,17 +20,17 @@ use crate::problem::Hooks;
 const HELPERS: &str = "branchwise._task";
 
 pub(crate) fn registry() -> Registry {
-    Registry::default().with("python", |options, base| Ok(Arc::new(PythonTask::load(options, base)?))).with_functions(
-        |entry, base| {
+    branchwise_cli::registry()
+        .with("python", |options, base| Ok(Arc::new(PythonTask::load(options, base)?)))
+        .with_functions(|entry, base| {
             let load =
                 |py: Python<'_>| Ok(py.import(HELPERS)?.call_method1("reward_function", (entry, base))?.unbind());
             Ok(Arc::new(PythonFunction(attach(load).map_err(describe)?)))
-        },
-    )
+        })
 }
 
 /// An exception as text, with its traceback.
-fn describe(error: PyErr) -> Error {
+pub(crate) fn describe(error: PyErr) -> Error {
     let text =
         attach(|py| py.import(HELPERS)?.call_method1("describe", (error.clone_ref(py).into_value(py),))?.extract());
     Error::Input(text.unwrap_or_else(|_| "a Python exception that cannot be shown".into()))

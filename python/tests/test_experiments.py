@@ -55,7 +55,7 @@ def test_a_run_folder_has_its_rows_trees_and_summary(command, tmp_path):
     overrides = {"concurrency": 1, "task": {"limit": 3}, "arm.first try.depth": 2}
     again = bw.run(tmp_path / "an experiment.toml", out=tmp_path / "again", overrides=overrides)
     assert without_timings(again) == without_timings(run)
-    with pytest.raises(bw.InputError, match="already has"):
+    with pytest.raises(bw.InputError, match="holds a run that differs"):
         bw.run(tmp_path / "an experiment.toml", out=run.folder)
     assert bw.load_run(run.folder).rows == run.rows
 
@@ -76,7 +76,7 @@ def test_an_unfinished_or_newer_folder(tmp_path):
     results.write_bytes(results.read_bytes()[:-20])
     assert (bw.load_run(run.folder).rows, bw.load_run(run.folder).summary) == (run.rows[:-1], None)
     (run.folder / "run.json").write_text('{"format": 2}')
-    with pytest.raises(bw.InputError, match="the format is 2"):
+    with pytest.raises(bw.InputError, match="it has run format 2"):
         bw.load_run(run.folder)
 
 

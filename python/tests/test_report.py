@@ -197,7 +197,7 @@ def test_a_node_shows_the_prompt_and_reply_behind_it(browser, run):
     with opened(browser, folder / "report.html") as page:
         node(page, tree["path"][0]).click()  # The only search opens on its tree.
         call = panel(page).locator(".call", has_text="Taking this step").first
-        expect(call.locator(".prompt > pre")).to_contain_text("block")
+        expect(call.locator(".prompt > pre")).to_contain_text("Result:")
         expect(call.locator(".reply, td").first).not_to_be_empty()
         expect(call.locator("details pre")).to_be_hidden()
         call.locator("summary").click()

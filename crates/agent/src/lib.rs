@@ -1,1 +1,73 @@
-//! x
+//! Tool-using agents as search problems.
+//!
+//! The model proposes; the harness owns state, authority, budgets and the verdict. An [`Agent`] works on snapshots of
+//! a folder, runs commands in a [`Sandbox`], writes each step to a journal, and hands in a diff.
+
+mod agent;
+mod budget;
+mod context;
+mod harness;
+mod journal;
+mod memory;
+mod outcome;
+mod plan;
+mod problem;
+mod reflection;
+mod sandbox;
+mod scope;
+mod settings;
+mod state;
+mod supervisor;
+mod tools;
+mod verifier;
+mod workspace;
+
+pub use agent::{Agent, Finished};
+pub use outcome::{Outcome, Stop, Trace};
+pub use plan::PlanStep;
+pub use reflection::Reflections;
+pub use sandbox::{Ending, Execution, Limits, Sandbox};
+pub use settings::{AgentSettings, Strategy};
+pub use state::{State, ToolCall, Turn};
+pub use supervisor::{Question, Supervisor};
+pub use tools::{Contract, Effect, Tool, ToolContext};
+
+/// The result of setting an agent up or running it.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, in words for the user.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A file, a setting or the machine is not as it must be.
+    #[error(transparent)]
+    Input(#[from] branchwise_input::Error),
+    /// A model failed.
+    #[error(transparent)]
+    Model(#[from] branchwise_lm::Error),
+    /// The memory or the documentation could not be searched.
+    #[error(transparent)]
+    Retrieve(#[from] branchwise_retrieve::Error),
+    /// A search failed.
+    #[error(transparent)]
+    Search(#[from] branchwise_search::Error),
+}
+
+fn bad_input(message: impl Into<String>) -> Error {
+    branchwise_input::Error(message.into()).into()
+}
+
+/// Nothing here is left half-changed by a panic.
+fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// At most about `limit` bytes of a text: its start and its end.
+fn shorten(text: &str, limit: usize) -> String {
+    let border = |at: usize| (0..=at).rfind(|&at| text.is_char_boundary(at)).unwrap_or(0);
+    if text.len() <= limit {
+        return text.into();
+    }
+    let (start, end) = (&text[..border(limit / 2)], &text[border(text.len() - limit / 2)..]);
+    format!("{start}\n[{} bytes left out]\n{end}", text.len() - start.len() - end.len())
+}

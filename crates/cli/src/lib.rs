@@ -1,6 +1,8 @@
 //! The `branchwise` command line. It is a library so that the Python package can add its own tasks.
 
+mod agent;
 mod bench;
+mod docs;
 mod doctor;
 mod models;
 mod output;
@@ -15,6 +17,7 @@ use std::panic::AssertUnwindSafe;
 use branchwise_tasks::{Error, Registry, Result};
 use clap::{Parser, Subcommand};
 
+pub use agent::write_agent_report;
 pub use run::run_options;
 pub use summary::closing;
 
@@ -48,6 +51,11 @@ enum Command {
     Plan(plan::PlanArguments),
     /// Check a plan against a PDDL problem
     Validate(plan::ValidateArguments),
+    /// Index and search documentation, and write calls that keep to it
+    #[command(subcommand)]
+    Docs(docs::Command),
+    /// Work on a copy of a folder until a command passes, and print the diff
+    Agent(Box<agent::Arguments>),
     /// Measure the engine on named workloads
     Bench(bench::Arguments),
     /// Show versions and devices, and check the fused attention on each device
@@ -84,6 +92,11 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>, registry: Registry) -
     }
 }
 
+/// All the built-in kinds of task, with encoders on the default device.
+pub fn registry() -> Registry {
+    Registry::default().with_encoders(std::sync::Arc::new(branchwise_infer::LocalEncoders::new("auto")))
+}
+
 /// Sends the engine's notices to stderr. `BRANCHWISE_LOG` sets the level.
 pub fn start_logging() {
     let filter = std::env::var("BRANCHWISE_LOG").unwrap_or_else(|_| "branchwise=info".into());
@@ -102,6 +115,8 @@ fn dispatch(command: Command, registry: Registry) -> Result<Verdict> {
         Command::Show(arguments) => report::show(arguments),
         Command::Plan(arguments) => runtime.block_on(plan::plan(arguments)),
         Command::Validate(arguments) => plan::validate(&arguments),
+        Command::Docs(command) => runtime.block_on(docs::docs(command)),
+        Command::Agent(arguments) => runtime.block_on(agent::agent(*arguments)),
         Command::Bench(arguments) => runtime.block_on(bench::bench(arguments)),
         Command::Doctor(arguments) => doctor::doctor(&arguments),
     }

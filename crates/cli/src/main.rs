@@ -1,5 +1,5 @@
 //! The `branchwise` command, without Python tasks.
 
 fn main() -> std::process::ExitCode {
-    branchwise_cli::main(std::env::args_os(), branchwise_tasks::Registry::default()).into()
+    branchwise_cli::main(std::env::args_os(), branchwise_cli::registry()).into()
 }

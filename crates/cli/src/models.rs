@@ -7,6 +7,9 @@ use branchwise_remote::{ServerSettings, connect};
 use branchwise_tasks::{Error, Result};
 use serde_json::Value;
 
+/// The default where a model must follow instructions.
+pub(crate) const INSTRUCT_MODEL: &str = "smollm2-360m-instruct";
+
 /// A table's replicas, which a list under `url` or `device` makes several.
 pub(crate) enum Replicas {
     Engines(Vec<EngineSettings>),
@@ -63,7 +66,9 @@ fn connect_all(servers: &[ServerSettings]) -> Result<Vec<Model>> {
     let connecting = futures::future::try_join_all(servers.iter().map(connect));
     let models = tokio::task::block_in_place(|| tokio::runtime::Handle::current().block_on(connecting))?;
     match models.iter().map(|model| model.info().name).find(|name| *name != models[0].info().name) {
-        Some(other) => Err(Error::Input(format!("the servers have different models: {} and {other}", models[0].info().name))),
+        Some(other) => {
+            Err(Error::Input(format!("the servers have different models: {} and {other}", models[0].info().name)))
+        }
         None => Ok(models),
     }
 }

@@ -1,19 +1,29 @@
 //! Results go to stdout and everything else to stderr.
 
 use std::fmt::Display;
-use std::io::{ErrorKind, Write};
+use std::io::{ErrorKind, IsTerminal, Write};
 
 use branchwise_tasks::{Error, Result};
 use comfy_table::{CellAlignment, Table};
 
 /// A reader that has gone, like `head`, is no error.
-pub(crate) fn print(text: impl Display) -> Result<()> {
-    match writeln!(std::io::stdout(), "{text}") {
+fn write(text: impl Display) -> Result<()> {
+    match write!(std::io::stdout(), "{text}") {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
             Err(Error::Input(format!("cannot write the result: {error}")))
         }
         _ => Ok(()),
     }
+}
+
+pub(crate) fn print(text: impl Display) -> Result<()> {
+    write(format_args!("{text}\n"))
+}
+
+/// A file or a pipe gets exactly this text. A terminal gets nothing that could steer it.
+pub(crate) fn print_verbatim(text: &str) -> Result<()> {
+    let is_unsafe = |c: char| c.is_control() && c != '\n' && c != '\t';
+    if std::io::stdout().is_terminal() { write(text.replace(is_unsafe, "\u{fffd}")) } else { write(text) }
 }
 
 pub(crate) fn note(text: impl Display) {

@@ -75,9 +75,11 @@ pub(crate) fn show(ShowArguments { folder, problem, arm, seed, untried, format }
     let mut shown = 0;
     for stored in run.trees()? {
         let stored = stored?;
-        let matching = rows.iter().find(|it| stored["problem"] == problem && stored["arm"] == it.arm && stored["seed"] == it.seed);
+        let matching =
+            rows.iter().find(|it| stored["problem"] == problem && stored["arm"] == it.arm && stored["seed"] == it.seed);
         let Some(row) = matching else { continue };
-        let tree: Tree = serde_json::from_value(stored.clone()).map_err(|error| fail(format!("a tree is damaged: {error}")))?;
+        let tree: Tree =
+            serde_json::from_value(stored.clone()).map_err(|error| fail(format!("a tree is damaged: {error}")))?;
         let verdict = if row.solved { "solved" } else { "not solved" };
         let heading = output::plain(&format!("{}, seed {}: {verdict}, stopped by {}", row.arm, row.seed, row.stop));
         output::print(match format {

@@ -84,9 +84,13 @@ fn conclude(run: &Run) -> Result<Verdict> {
     output::note(format!("The rows, the trees and report.html are in {}", run.folder.display()));
     let errors = run.rows.iter().filter(|row| row.error.is_some()).count();
     let failed = (errors > 0).then(|| {
-        format!("{errors} of {} searches failed; their rows say why, and a resumed run tries them again", run.rows.len())
+        format!(
+            "{errors} of {} searches failed; their rows say why, and a resumed run tries them again",
+            run.rows.len()
+        )
     });
-    let refused = run.refused_arms().map(|(arm, reason)| format!("the arm `{arm}` needs scores and did not run: {reason}"));
+    let refused =
+        run.refused_arms().map(|(arm, reason)| format!("the arm `{arm}` needs scores and did not run: {reason}"));
     match failed.into_iter().chain(refused).collect::<Vec<_>>() {
         faults if faults.is_empty() => Ok(Verdict::Yes),
         faults => Err(Error::Input(faults.join("\n"))),

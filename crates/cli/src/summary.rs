@@ -1,8 +1,8 @@
 //! What `branchwise run` prints: the closing tables, or with `--dry-run` what would run.
 
 use branchwise_experiment::{ArmSummary, Difference, Preview, Summary};
-use branchwise_search::Settings;
 use branchwise_input::Table;
+use branchwise_search::Settings;
 use serde_json::json;
 
 use crate::output::{self, count, percent};
@@ -19,6 +19,10 @@ const COLUMNS: &[Column] = &[
         Some(arm.right_among_candidates - arm.solved).filter(|&it| it > 0).map(|it| count(it as u64))
     }),
     ("proof right", |arm| arm.counts.get("proof_right").map(|right| format!("{right}/{}", arm.problems))),
+    ("hallucinated", |arm| share(arm, "hallucinations")),
+    ("wrong call", |arm| share(arm, "wrong_calls")),
+    ("domain@1", |arm| share(arm, "domain_at_1")),
+    ("recall@5", |arm| share(arm, "recall_at_5")),
     ("expansions", |arm| Some(count(arm.expansions as u64))),
     ("tokens requested", |arm| tokens(arm, arm.usage.tokens_requested)),
     ("distinct", |arm| tokens(arm, arm.usage.tokens_distinct)),
@@ -28,6 +32,10 @@ const COLUMNS: &[Column] = &[
         Some(percent(*arm.counts.get("predictions_right")? as f64 / *arm.counts.get("predictions")? as f64))
     }),
 ];
+
+fn share(arm: &ArmSummary, count: &str) -> Option<String> {
+    Some(percent(*arm.counts.get(count)? as f64 / arm.problems as f64))
+}
 
 fn tokens(arm: &ArmSummary, tokens: u64) -> Option<String> {
     (arm.usage.tokens_requested > 0).then(|| count(tokens))

@@ -78,7 +78,11 @@ impl RunInfo {
     pub(crate) fn search(&self, index: usize) -> Option<(usize, usize, Key)> {
         let (round, arm) = (index.checked_div(self.arms.len())?, index % self.arms.len());
         let (problem, seed) = (round.checked_div(self.seeds.len())?, self.seeds[round % self.seeds.len()]);
-        Some((problem, arm, Key { arm: self.arms[arm].name.clone(), problem: self.problems.get(problem)?.clone(), seed }))
+        Some((
+            problem,
+            arm,
+            Key { arm: self.arms[arm].name.clone(), problem: self.problems.get(problem)?.clone(), seed },
+        ))
     }
 
     /// Fails, showing the differences, unless the searches that both have would give the same results.

@@ -54,7 +54,9 @@ impl Ledger {
 
     /// Fails if another process is writing the folder, or if a run would overwrite files that are not a run's.
     pub(crate) fn check_free(folder: &Path) -> Result<()> {
-        let foreign = [RESULTS, TREES, PROMPTS, ENGINE, SUMMARY, REPORT, "prompts"].into_iter().find(|it| folder.join(it).exists());
+        let foreign = [RESULTS, TREES, PROMPTS, ENGINE, SUMMARY, REPORT, "prompts"]
+            .into_iter()
+            .find(|it| folder.join(it).exists());
         if let Some(file) = foreign.filter(|_| !folder.join(RUN).exists()) {
             return Err(Error::Input(format!("{} has a {file} but no {RUN}: choose another folder", folder.display())));
         }
@@ -72,7 +74,8 @@ impl Ledger {
         }
         replace_file(&folder.join(RUN), format!("{:#}\n", json!(run.info)))?;
         for (name, text) in &run.info.prompts {
-            std::fs::create_dir_all(folder.join("prompts")).map_err(at(format!("cannot write {}", folder.display())))?;
+            std::fs::create_dir_all(folder.join("prompts"))
+                .map_err(at(format!("cannot write {}", folder.display())))?;
             replace_file(&folder.join("prompts").join(name), text)?;
         }
 
@@ -181,7 +184,10 @@ fn resume(run: &mut Run, old: Run) -> Result<()> {
     };
     let (failed, kept): (Vec<_>, Vec<_>) = old.rows.into_iter().partition(|row| row.error.is_some() && will_run(row));
     if !failed.is_empty() {
-        replace_file(&run.folder.join(RESULTS), kept.iter().map(|row| format!("{}\n", json!(row))).collect::<String>())?;
+        replace_file(
+            &run.folder.join(RESULTS),
+            kept.iter().map(|row| format!("{}\n", json!(row))).collect::<String>(),
+        )?;
     }
     run.rows = kept;
     run.info.keep_from(old.info);

@@ -4,14 +4,15 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use branchwise_input::{read_lines, read_text};
-use branchwise_lm::{Line, Stats};
+use branchwise_lm::{Line, Meter, Stats};
 use branchwise_report::pack;
+use branchwise_tasks::Report;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::folder::PROMPTS;
 use crate::info::Key;
-use crate::{ArmSummary, Error, Progress, Result, Row, Run, Summary, at, statistics, trees};
+use crate::{ArmSummary, Error, Progress, Result, Row, Run, Summary, TreeDetail, at, statistics, trees};
 
 /// About how much room each run's trees get in a page, unless the user gives more.
 pub const DEFAULT_PAGE_BYTES: u64 = 20_000_000;
@@ -73,6 +74,21 @@ impl Page {
         Ok(())
     }
 
+    /// Adds graded searches as one arm that ended for one reason. Each has a name, and the meter with its transcript.
+    pub fn add_reports(&mut self, arm: &str, stop: &str, searches: Vec<(String, Report, Meter)>) -> Result<()> {
+        let (mut rows, mut all_trees, mut all_lines) = (Vec::new(), Vec::new(), Vec::new());
+        for (problem, report, meter) in searches {
+            let mut row = Row { arm: arm.into(), problem, ..Row::default() };
+            row.fill(Ok(&report), meter.usage());
+            row.stop = stop.into();
+            let (tree, lines) = trees::record(&row, &report, meter.take_transcript(), TreeDetail::Full);
+            rows.push(row);
+            all_trees.push(tree);
+            all_lines.extend(lines);
+        }
+        self.add_searches(arm, &rows, all_trees, all_lines)
+    }
+
     /// The rows, as many trees as fit, and the lines of those trees' prompts.
     fn entry(
         &self,
@@ -85,9 +101,12 @@ impl Page {
         let mut prompts = Prompts::default();
         for tree in all_trees {
             let mut tree = tree?;
-            let Some(position) = positions.remove(&Key::deserialize(&tree).map_err(at("a stored tree"))?) else { continue };
+            let Some(position) = positions.remove(&Key::deserialize(&tree).map_err(at("a stored tree"))?) else {
+                continue;
+            };
             if bytes >= self.max_bytes {
-                left_out = 1 + rows.iter().filter(|row| row.error.is_none() && positions.contains_key(&row.key())).count();
+                left_out =
+                    1 + rows.iter().filter(|row| row.error.is_none() && positions.contains_key(&row.key())).count();
                 break;
             }
             let before = prompts.bytes;

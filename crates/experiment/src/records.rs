@@ -107,7 +107,12 @@ impl Summary {
         };
         let mut arms: Vec<_> = info.arms.iter().map(start).collect();
         let differences = statistics::estimate(&mut arms, rows);
-        Self { arms, differences, engine: EngineSummary { usage: total.usage, models: total.models }, seconds: total.seconds }
+        Self {
+            arms,
+            differences,
+            engine: EngineSummary { usage: total.usage, models: total.models },
+            seconds: total.seconds,
+        }
     }
 }
 

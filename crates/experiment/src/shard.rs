@@ -30,7 +30,9 @@ impl std::str::FromStr for Shard {
     fn from_str(text: &str) -> Result<Self, String> {
         let shard = match text.split_once('/') {
             None if text.eq_ignore_ascii_case("slurm") => Some(Self::of_slurm(|name| std::env::var(name).ok())?),
-            parts => parts.and_then(|(index, count)| Some(Self(index.trim().parse().ok()?, count.trim().parse().ok()?))),
+            parts => {
+                parts.and_then(|(index, count)| Some(Self(index.trim().parse().ok()?, count.trim().parse().ok()?)))
+            }
         };
         shard.filter(|shard| shard.0 < shard.1).ok_or_else(|| "expected I/N with I from 0 to N-1, or `slurm`".into())
     }

@@ -80,7 +80,8 @@ impl Worker {
         let mut worker = Self { info, arms: Vec::new(), models, meter: Meter::default(), reported: Mutex::default() };
         for (shown, arm) in preview.arms.into_iter().zip(arms) {
             let scoring = arm.solver.scoring_models();
-            if let Err(reason) = scoring.iter().flat_map(|name| &worker.models[name]).try_for_each(Model::check_scoring) {
+            if let Err(reason) = scoring.iter().flat_map(|name| &worker.models[name]).try_for_each(Model::check_scoring)
+            {
                 tracing::warn!("the arm `{}` needs scores and will not run: {reason}", shown.name);
                 worker.info.refused.insert(shown.name, reason.to_string());
                 continue;
@@ -118,7 +119,8 @@ impl Worker {
         let unknown = || Error::Input(format!("the experiment has no search {index}"));
         let (position, arm, Key { arm: name, problem, seed }) = self.info.search(index).ok_or_else(unknown)?;
         let (arm, detail, started) = (&self.arms[arm], self.info.trees, Instant::now());
-        let models: BTreeMap<_, _> = self.models.iter().map(|(name, all)| (name.clone(), all[replica % all.len()].clone())).collect();
+        let models: BTreeMap<_, _> =
+            self.models.iter().map(|(name, all)| (name.clone(), all[replica % all.len()].clone())).collect();
         let meter = match detail {
             TreeDetail::Full | TreeDetail::Path => self.meter.child().transcribing(),
             _ => self.meter.child(),

@@ -72,8 +72,9 @@ fn experiment(text: &str, overrides: &[&str]) -> branchwise_experiment::Result<E
 /// The run with its rows in order and untimed, and the lines of its trees.
 fn run(experiment: &Experiment, threads: usize, jitter: u64) -> (Run, Vec<String>) {
     let folder = tempfile::tempdir().unwrap();
-    let mut options =
-        RunOptions::new(move |tables| Ok(tables.iter().map(|_| vec![Model::new(Arc::new(Hashing { jitter })); 1 + jitter as usize % 2]).collect()));
+    let mut options = RunOptions::new(move |tables| {
+        Ok(tables.iter().map(|_| vec![Model::new(Arc::new(Hashing { jitter })); 1 + jitter as usize % 2]).collect())
+    });
     options.out = Some(folder.path().into());
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_time().build().unwrap();
     let mut run = runtime.block_on(experiment.run(&options, |_| {})).unwrap();

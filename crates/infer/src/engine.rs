@@ -211,6 +211,7 @@ fn load(
     info.device = device_label(device);
     info.dtype = dtype_label(placement.kind).into();
     info.context_tokens = network.config.context_tokens;
+    info.chat = chat.is_usable();
     info.vocab_size = network.config.vocab_size as usize;
     info.cache_tokens = cache_tokens;
     info.cache_bytes = cache_tokens as u64 * network.token_bytes();

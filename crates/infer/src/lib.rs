@@ -14,6 +14,7 @@
 mod checkpoint;
 mod device;
 mod diagnose;
+mod encoder;
 mod engine;
 mod generation;
 mod kernel;
@@ -25,6 +26,7 @@ mod text;
 mod worker;
 
 pub use diagnose::{Check, DeviceReport, TORCH_VERSION, cuda_is_linked, devices, matmul_ceiling};
+pub use encoder::LocalEncoders;
 pub use engine::Engine;
 pub use settings::{EngineSettings, presets};
 

@@ -55,7 +55,9 @@ pub fn replace_file(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
         file.sync_all()?;
         std::fs::rename(&partial, path)
     };
-    write().inspect_err(|_| drop(std::fs::remove_file(&partial))).map_err(at(format!("cannot write {}", path.display())))
+    write()
+        .inspect_err(|_| drop(std::fs::remove_file(&partial)))
+        .map_err(at(format!("cannot write {}", path.display())))
 }
 
 /// A path from a file in the folder `base`. If nothing is there but something is from the working

@@ -35,7 +35,10 @@ pub fn files_read_by<T>(work: impl FnOnce() -> T) -> (T, Vec<FileRead>) {
 pub(crate) fn note(path: &Path, text: &str) {
     READ.with_borrow_mut(|read| {
         if let Some(read) = read {
-            read.push(FileRead { path: std::path::absolute(path).unwrap_or_else(|_| path.into()), digest: digest(text) });
+            read.push(FileRead {
+                path: std::path::absolute(path).unwrap_or_else(|_| path.into()),
+                digest: digest(text),
+            });
         }
     });
 }

@@ -29,6 +29,7 @@ mod meter;
 mod model;
 mod reply;
 mod request;
+mod schema;
 mod transcript;
 
 pub use encoder::{Embedder, EmbedderInfo, Encoders, Reranker, Role};
@@ -37,6 +38,7 @@ pub use meter::{Meter, Tally, Usage};
 pub use model::{LanguageModel, Model};
 pub use reply::{Completion, FinishReason, ModelInfo, Reward, Score, Stats, TokenLogprobs};
 pub use request::{Candidates, Constraint, Continuation, Message, Prompt, RewardOptions, Sampling};
+pub use schema::decoding_schema;
 pub use transcript::{Exchange, Line, Origin, Reply, Transcript};
 
 /// An index into a model's vocabulary.

@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use async_trait::async_trait;
 
 use crate::{
-    Candidates, Completion, Continuation, Error, Meter, ModelInfo, Origin, Prompt, Reply, Result, Reward, RewardOptions, Sampling,
-    Score, Stats, Tally, Token, TokenLogprobs,
+    Candidates, Completion, Continuation, Error, Message, Meter, ModelInfo, Origin, Prompt, Reply, Result, Reward,
+    RewardOptions, Sampling, Score, Stats, Tally, Token, TokenLogprobs,
 };
 
 /// A back end. [`Model`] documents each call. Dropping a returned future cancels its work.
@@ -126,6 +126,17 @@ impl Model {
         let rewards = self.backend.reward(prompt.clone(), options, &self.tally).await?;
         self.transcribe("reward", &prompt, rewards.iter().map(|it| (it.value.to_string(), None)));
         Ok(rewards)
+    }
+
+    /// A conversation as a prompt: in the model's chat template, or as a plain transcript if it has none.
+    pub fn conversation(&self, mut messages: Vec<Message>) -> Prompt {
+        if self.info().chat {
+            return messages.into();
+        }
+        if messages.last().is_none_or(|last| last.role != "assistant") {
+            messages.push(Message::new("assistant", ""));
+        }
+        messages.iter().map(|turn| format!("{}:\n{}", turn.role, turn.content)).collect::<Vec<_>>().join("\n\n").into()
     }
 
     /// The tokens that the model sees for a prompt.

@@ -112,7 +112,9 @@ pub struct ModelInfo {
     pub device: String,
     /// The type of its activations.
     pub dtype: String,
-    /// The longest sequence it accepts.
+    /// Whether it has a chat template.
+    pub chat: bool,
+    /// The longest sequence it accepts, or zero if that is unknown.
     pub context_tokens: usize,
     /// The size of its vocabulary.
     pub vocab_size: usize,

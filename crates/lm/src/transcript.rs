@@ -91,7 +91,8 @@ impl Transcript {
         };
         let (name, mut after) = (|id: u64| format!("{id:016x}"), None::<u64>);
         for line in text.split_inclusive('\n').chain(text.is_empty().then_some("")) {
-            let hash = blake3::Hasher::new().update(&after.unwrap_or(0).to_le_bytes()).update(line.as_bytes()).finalize();
+            let hash =
+                blake3::Hasher::new().update(&after.unwrap_or(0).to_le_bytes()).update(line.as_bytes()).finalize();
             let id = u64::from_le_bytes(hash.as_bytes().as_chunks().0[0]);
             if self.known.insert(id) {
                 self.lines.push(Line { id: name(id), after: after.map(name), text: line.into() });

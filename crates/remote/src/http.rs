@@ -61,7 +61,12 @@ impl Http {
     }
 
     /// Posts `body`, or gets if there is none. `read` takes the reply apart; what it cannot read is asked for again.
-    pub(crate) async fn ask<T>(&self, path: &str, body: Option<&Value>, read: impl Fn(&Value) -> Option<T>) -> Result<T> {
+    pub(crate) async fn ask<T>(
+        &self,
+        path: &str,
+        body: Option<&Value>,
+        read: impl Fn(&Value) -> Option<T>,
+    ) -> Result<T> {
         // The place is kept while waiting, so that a server that is overloaded gets less.
         let _place = self.room.acquire().await;
         let mut tries = 0;
@@ -97,9 +102,10 @@ impl Http {
         let said = [&reply["error"]["message"], &reply["error"], &reply["message"]].into_iter().find_map(Value::as_str);
         let cause = format!("{status}: {}", self.excerpt(said.unwrap_or(&text)));
         Err(match status {
-            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
-                Failure::Lasting(Error::Backend(format!("{url} answered {cause}; put its key in {}", self.key_variable)))
-            }
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Failure::Lasting(Error::Backend(format!(
+                "{url} answered {cause}; put its key in {}",
+                self.key_variable
+            ))),
             StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT => Failure::Passing(cause, wait),
             _ if status.is_server_error() => Failure::Passing(cause, wait),
             _ => Failure::Lasting(Error::Request(format!("{url} answered {cause}"))),
@@ -115,7 +121,10 @@ impl Http {
 fn broken(error: reqwest::Error) -> Failure {
     let deepest = std::iter::successors(error.source(), |&cause| cause.source()).last();
     let cause = deepest.map_or_else(|| error.to_string(), ToString::to_string);
-    Failure::Passing(if error.is_timeout() { "a timeout".into() } else { format!("a broken connection ({cause})") }, None)
+    Failure::Passing(
+        if error.is_timeout() { "a timeout".into() } else { format!("a broken connection ({cause})") },
+        None,
+    )
 }
 
 /// The header holds seconds or a date.

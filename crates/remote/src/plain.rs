@@ -30,7 +30,8 @@ pub(crate) fn generate(prompt: &Prompt, sampling: &Sampling, seed: u32) -> Resul
     };
     match (&sampling.constraint, prompt) {
         (Some(Constraint::JsonSchema(schema)), Prompt::Chat(_)) => {
-            body["response_format"] = json!({"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}});
+            body["response_format"] =
+                json!({"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}});
         }
         (Some(_), _) => return refuse("this constraint"),
         (None, _) => {}

@@ -25,11 +25,16 @@ pub async fn connect(settings: &ServerSettings) -> Result<Model> {
     };
     let entry = entry.ok_or_else(|| {
         let names: Vec<_> = listed.iter().filter_map(|entry| entry["id"].as_str()).take(20).collect();
-        Error::Load(format!("name must be one of the models of {}, or absent if there is one: {}", http.root, names.join(", ")))
+        Error::Load(format!(
+            "name must be one of the models of {}, or absent if there is one: {}",
+            http.root,
+            names.join(", ")
+        ))
     })?;
     let mut info = ModelInfo::default();
     info.name = entry["id"].as_str().unwrap_or_default().into();
     (info.digest, info.device) = (info.name.clone(), http.root.clone());
+    info.chat = true;
     info.context_tokens = entry["max_model_len"].as_u64().or(entry["meta"]["n_ctx"].as_u64()).unwrap_or(0) as usize;
     let dialect = entry["owned_by"].as_str().and_then(dialect::of);
     Ok(Model::new(Arc::new(Server { http, dialect, info, stats: Mutex::default() })))
@@ -99,7 +104,13 @@ impl Server {
         }
     }
 
-    async fn score_one(&self, prompt: &Prompt, start: &[Token], continuation: Continuation, tally: &Tally) -> Result<Score> {
+    async fn score_one(
+        &self,
+        prompt: &Prompt,
+        start: &[Token],
+        continuation: Continuation,
+        tally: &Tally,
+    ) -> Result<Score> {
         let tokens = match continuation {
             Continuation::Tokens(rest) => [self.tokens(prompt).await?, rest].concat(),
             Continuation::Text(text) => match Self::extended(prompt, &text) {
@@ -172,7 +183,8 @@ impl LanguageModel for Server {
                 None => plain::generate(&prompt, &sampling, seed)?,
             };
             let mut completion = self.call(call).await?;
-            let written = self.dialect.map_or_else(|| plain::estimate_tokens(&completion.text), |_| completion.token_ids.clone());
+            let written =
+                self.dialect.map_or_else(|| plain::estimate_tokens(&completion.text), |_| completion.token_ids.clone());
             self.count(tally, &[&tokens[..], &written].concat(), written.len());
             if let Some(end) = sampling.stop.iter().filter_map(|stop| completion.text.find(stop)).min() {
                 completion.text.truncate(end);

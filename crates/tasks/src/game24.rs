@@ -5,12 +5,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use branchwise_lm::{Prompt};
+use branchwise_lm::Prompt;
 use branchwise_search::{self as search, Action, Context, HookError, NodeId, Step};
 use serde::Deserialize;
 
-use crate::read_or_sample;
 use crate::TASK_KEYS;
+use crate::read_or_sample;
 use crate::rewards::{Offer, PolicyPrompts, Rewards, Scorer, Verdict};
 use crate::template::Templates;
 use crate::{Attempt, Error, Record, Report, Result, Solver, Table, Task, parse_table, read_records};
@@ -78,7 +78,9 @@ fn read_puzzle((record, position): (&Record, u64)) -> Result<(u64, Vec<Number>)>
             numbers.sort();
             Ok((rank, numbers))
         }
-        _ => Err(record.error(format!("`{text}` is not 2 to {MAX_NUMBERS} whole numbers from 0 to {MAX_NUMBER}")).into()),
+        _ => {
+            Err(record.error(format!("`{text}` is not 2 to {MAX_NUMBERS} whole numbers from 0 to {MAX_NUMBER}")).into())
+        }
     }
 }
 

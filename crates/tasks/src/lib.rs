@@ -3,8 +3,11 @@
 //! A [`Task`] is a set of problems. For each arm of an experiment it makes a [`Solver`], which searches
 //! one problem and grades the answer.
 
+mod apis;
 mod attempt;
 mod game24;
+mod horizon;
+mod humaneval;
 pub mod pddl;
 mod prontoqa;
 mod questions;
@@ -49,6 +52,24 @@ pub enum Error {
 impl From<branchwise_input::Error> for Error {
     fn from(error: branchwise_input::Error) -> Self {
         Self::Input(error.0)
+    }
+}
+
+impl From<branchwise_retrieve::Error> for Error {
+    fn from(error: branchwise_retrieve::Error) -> Self {
+        match error {
+            branchwise_retrieve::Error::Model(error) => Self::Model(error),
+            other => Self::Input(other.to_string()),
+        }
+    }
+}
+
+impl From<branchwise_agent::Error> for Error {
+    fn from(error: branchwise_agent::Error) -> Self {
+        match error {
+            branchwise_agent::Error::Model(error) => Self::Model(error),
+            other => Self::Input(other.to_string()),
+        }
     }
 }
 

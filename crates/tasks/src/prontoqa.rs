@@ -10,8 +10,8 @@ use branchwise_lm::{Model, Prompt};
 use branchwise_search::{self as search, Action, Context, HookError, NodeId, Step};
 use serde::Deserialize;
 
-use crate::read_or_sample;
 use crate::TASK_KEYS;
+use crate::read_or_sample;
 use crate::rewards::{Offer, PolicyPrompts, Rewards, Scorer, Verdict, one_line};
 use crate::template::Templates;
 use crate::{Attempt, Error, MAIN_MODEL, Report, Result, Solver, Table, Task, parse_table};
@@ -134,8 +134,7 @@ impl Solver for Prover {
     async fn solve(&self, index: usize, attempt: Attempt) -> Result<Report> {
         let Example { question, query, chain_of_thought, answer } = &self.task.examples[index].1;
         let (scorer, world_model) = (self.rewards.scorer(&attempt)?, attempt.model(&self.world_model)?);
-        let proving =
-            Proving { question, query, templates: &self.task.templates, scorer, world_model };
+        let proving = Proving { question, query, templates: &self.task.templates, scorer, world_model };
         let outcome = attempt.search(&proving).await?;
 
         let is_right =

@@ -4,7 +4,12 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use branchwise_lm::Encoders;
+
+use crate::apis::{ApiBench, ApiPlan};
 use crate::game24::Game24;
+use crate::horizon::Horizon;
+use crate::humaneval::HumanEval;
 use crate::pddl::PddlTask;
 use crate::prontoqa::ProntoQa;
 use crate::questions::Questions;
@@ -13,7 +18,7 @@ use crate::{Error, Result, RewardFunction, Table, Task};
 type TaskLoader = dyn Fn(&Table, &Path) -> Result<Arc<dyn Task>> + Send + Sync;
 type FunctionLoader = dyn Fn(&str, &Path) -> Result<Arc<dyn RewardFunction>> + Send + Sync;
 
-/// The kinds of task that an experiment can name. The default has the built-in ones.
+/// The kinds of task that an experiment can name. The default has the built-in ones that need no encoder.
 pub struct Registry {
     kinds: BTreeMap<String, Box<TaskLoader>>,
     functions: Box<FunctionLoader>,
@@ -31,6 +36,8 @@ impl Default for Registry {
             .with("gsm8k", |options, base| Ok(Arc::new(Questions::load_gsm8k(options, base)?)))
             .with("prontoqa", |options, base| Ok(Arc::new(ProntoQa::load(options, base)?)))
             .with("questions", |options, base| Ok(Arc::new(Questions::load(options, base)?)))
+            .with("humaneval", |options, base| Ok(Arc::new(HumanEval::load(options, base)?)))
+            .with("horizon", |options, _| Ok(Arc::new(Horizon::load(options)?)))
             .with("python", |_, _| Err(needs_python("a Python task")))
     }
 }
@@ -45,6 +52,14 @@ impl Registry {
     ) -> Self {
         self.kinds.insert(kind.into(), Box::new(load));
         self
+    }
+
+    /// Adds the kinds that search documentation: `apibench` and `api_plan`.
+    #[must_use]
+    pub fn with_encoders(self, encoders: Arc<dyn Encoders>) -> Self {
+        let shared = encoders.clone();
+        self.with("apibench", move |options, base| Ok(Arc::new(ApiBench::load(options, base, shared.clone())?)))
+            .with("api_plan", move |options, base| Ok(Arc::new(ApiPlan::load(options, base, encoders.clone())?)))
     }
 
     /// Sets how an arm's `function` is found, from its name and the experiment's folder.
@@ -62,7 +77,7 @@ impl Registry {
             let known: Vec<_> = self.kinds.keys().map(String::as_str).collect();
             Error::Input(format!("unknown kind `{kind}`: the kinds are {}", known.join(", ")))
         };
-        self.kinds.get(kind).ok_or_else(unknown)?(options, base)
+        self.kinds.get(&kind.trim().to_lowercase()).ok_or_else(unknown)?(options, base)
     }
 
     /// Loads the reward function that an arm's keys name, if they name one.

@@ -116,7 +116,11 @@ impl Report {
             counts: BTreeMap::new(),
             path: outcome.path.clone(),
             nodes: nodes.collect(),
-            backups: outcome.tree.backups().map(|(iteration, leaf, returns)| (iteration, leaf, returns.into())).collect(),
+            backups: outcome
+                .tree
+                .backups()
+                .map(|(iteration, leaf, returns)| (iteration, leaf, returns.into()))
+                .collect(),
         }
     }
 }

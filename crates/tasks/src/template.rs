@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use branchwise_input::unknown_key;
 use crate::{Error, Result, locate, read_text};
+use branchwise_input::unknown_key;
 
 /// Fills the holes that `value` knows, in one pass, so that braces in a value stay text.
 pub(crate) fn fill_with<'a>(template: &'a str, value: impl Fn(&str) -> Option<&'a str>) -> String {

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Instant;
 
+use branchwise_input::Table;
 use branchwise_lm::{Meter, Model, Sampling, Token};
 use branchwise_search::{Algorithm, Settings};
-use branchwise_input::Table;
 use branchwise_tasks::{Attempt, MAIN_MODEL, Registry, Result};
 use clap::ValueEnum;
 use futures::FutureExt;

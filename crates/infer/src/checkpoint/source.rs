@@ -57,7 +57,9 @@ impl Source {
         let Place::Folder(folder) = &self.place else { return Ok(self.revision().unwrap_or_default()) };
         let hash = || -> std::io::Result<String> {
             let mut files: Vec<_> = folder.read_dir()?.flatten().map(|entry| entry.path()).collect();
-            files.retain(|file| file.extension().is_some_and(|it| ["json", "jinja", "safetensors"].iter().any(|end| it == *end)));
+            files.retain(|file| {
+                file.extension().is_some_and(|it| ["json", "jinja", "safetensors"].iter().any(|end| it == *end))
+            });
             files.sort();
             let mut hasher = blake3::Hasher::new();
             for path in files {

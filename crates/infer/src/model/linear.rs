@@ -25,10 +25,10 @@ impl Placement {
     }
 }
 
-pub(super) struct Linear {
+pub(crate) struct Linear {
     matrix: Matrix,
     bias: Option<Tensor>,
-    pub(super) outputs: i64,
+    pub(crate) outputs: i64,
     pub(super) parameters: u64,
     pub(super) bytes: u64,
 }
@@ -41,7 +41,7 @@ enum Matrix {
 
 impl Linear {
     /// `weight` is `[outputs, inputs]`, in its stored type.
-    pub(super) fn new(weight: &Tensor, bias: Option<Tensor>, placement: Placement) -> Result<Self> {
+    pub(crate) fn new(weight: &Tensor, bias: Option<Tensor>, placement: Placement) -> Result<Self> {
         let (matrix, kept_as) = match placement.isa {
             Some(isa) => (Matrix::Packed(PackedMatrix::new(weight, isa)?), weight.f_kind()?),
             None => (Matrix::Torch(weight.f_to_kind(placement.kind)?.f_transpose(0, 1)?), placement.kind),
@@ -52,11 +52,11 @@ impl Linear {
         Ok(Self { matrix, bias, outputs: weight.size2()?.0, parameters, bytes })
     }
 
-    pub(super) fn store(&self, input: &Tensor, output: &mut Tensor) -> Result<()> {
+    pub(crate) fn store(&self, input: &Tensor, output: &mut Tensor) -> Result<()> {
         self.apply(input, output, false)
     }
 
-    pub(super) fn add(&self, input: &Tensor, output: &mut Tensor) -> Result<()> {
+    pub(crate) fn add(&self, input: &Tensor, output: &mut Tensor) -> Result<()> {
         self.apply(input, output, true)
     }
 

@@ -26,7 +26,7 @@ pub(crate) struct Network {
 }
 
 /// Lets `?` take both kinds of error.
-struct Failure(Error);
+pub(crate) struct Failure(pub(crate) Error);
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {

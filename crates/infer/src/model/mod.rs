@@ -13,8 +13,8 @@ use branchwise_schedule::Batch;
 use tch::{Device, Kind, TchError, Tensor};
 
 pub(crate) use attention::AttentionKernel;
-pub(crate) use linear::Placement;
-pub(crate) use load::Network;
+pub(crate) use linear::{Linear, Placement};
+pub(crate) use load::{Failure, Network};
 pub(crate) use readout::{Answer, Ask, PendingAnswers, Query};
 pub(crate) use sample::{Draw, Pick};
 

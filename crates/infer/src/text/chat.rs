@@ -31,6 +31,10 @@ impl ChatTemplate {
         Self { environment, special_tokens: special_tokens.collect() }
     }
 
+    pub(crate) fn is_usable(&self) -> bool {
+        self.environment.is_ok()
+    }
+
     pub(crate) fn eos_token(&self) -> Option<&str> {
         self.special_tokens.get("eos_token")?.as_str()
     }

@@ -1,6 +1,8 @@
 //! llama.cpp's `llama-server`: its own `/completion`, which gives token ids. It cannot score a prompt.
 
-use branchwise_lm::{Candidates, Completion, Constraint, FinishReason, Message, Result, Sampling, Token, TokenLogprobs};
+use branchwise_lm::{
+    Candidates, Completion, Constraint, FinishReason, Message, Result, Sampling, Token, TokenLogprobs,
+};
 use serde_json::{Value, json};
 
 use super::{Call, Dialect, Rendered, parse, select, unsupported};
@@ -54,11 +56,14 @@ impl Dialect for LlamaCpp {
             None => {}
         }
         Ok(Call::new(COMPLETION, body, |reply| {
-            let reason = if reply["stop_type"].as_str()? == "limit" { FinishReason::Length } else { FinishReason::Stop };
+            let reason =
+                if reply["stop_type"].as_str()? == "limit" { FinishReason::Length } else { FinishReason::Stop };
             let tokens: Vec<Token> = parse(&reply["tokens"])?;
             // It lists no entry for a stop string's tokens or for parts of a character. Those count zero.
-            let mut listed = reply["completion_probabilities"].as_array().into_iter().flatten().filter_map(entry).peekable();
-            let logprobs = tokens.iter().map(|token| listed.next_if(|it| it.0 == *token).map_or(0.0, |it| it.1)).collect();
+            let mut listed =
+                reply["completion_probabilities"].as_array().into_iter().flatten().filter_map(entry).peekable();
+            let logprobs =
+                tokens.iter().map(|token| listed.next_if(|it| it.0 == *token).map_or(0.0, |it| it.1)).collect();
             Some(Completion::new(parse(&reply["content"])?, reason, tokens, logprobs))
         }))
     }

@@ -18,7 +18,11 @@ pub(crate) struct Call<T> {
 type Reader<T> = dyn Fn(&Value) -> Option<T> + Send + Sync;
 
 impl<T> Call<T> {
-    pub(crate) fn new(path: &'static str, body: Value, read: impl Fn(&Value) -> Option<T> + Send + Sync + 'static) -> Self {
+    pub(crate) fn new(
+        path: &'static str,
+        body: Value,
+        read: impl Fn(&Value) -> Option<T> + Send + Sync + 'static,
+    ) -> Self {
         Self { path, body, read: Box::new(read) }
     }
 }

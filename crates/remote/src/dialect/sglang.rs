@@ -1,6 +1,8 @@
 //! SGLang: its own `/generate`, which can score a suffix and keep the prefix cached.
 
-use branchwise_lm::{Candidates, Completion, Constraint, FinishReason, Message, Result, Sampling, Token, TokenLogprobs};
+use branchwise_lm::{
+    Candidates, Completion, Constraint, FinishReason, Message, Result, Sampling, Token, TokenLogprobs,
+};
 use serde_json::{Value, json};
 
 use super::{Call, Dialect, Rendered, as_regex, continues, parse, select, unsupported};

@@ -1,6 +1,8 @@
 //! vLLM: `/v1/completions` with its own further fields.
 
-use branchwise_lm::{Candidates, Completion, Constraint, FinishReason, Message, Result, Sampling, Token, TokenLogprobs};
+use branchwise_lm::{
+    Candidates, Completion, Constraint, FinishReason, Message, Result, Sampling, Token, TokenLogprobs,
+};
 use serde_json::{Value, json};
 
 use super::{Call, Dialect, Rendered, as_regex, continues, parse, select, unsupported};

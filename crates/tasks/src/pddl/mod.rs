@@ -21,9 +21,9 @@ pub use single::{PlanOptions, Planned, plan, validate};
 
 use self::phrasing::Phrasing;
 use self::prompts::{PromptFiles, Prompts};
-use branchwise_input::find_files;
 use crate::TASK_KEYS;
 use crate::{Error, Result, Solver, Table, Task, locate, parse_table, read_text};
+use branchwise_input::find_files;
 
 /// The keys of `[task]`.
 #[derive(Deserialize)]

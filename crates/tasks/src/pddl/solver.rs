@@ -121,7 +121,12 @@ impl Solver for Planner {
 }
 
 /// After the search, compares each prediction with what the simulator does from the same state.
-fn check_predictions(problem: &Problem, outcome: &Outcome<State, Offer<GroundAction>>, text: impl Fn(&State) -> String, report: &mut Report) {
+fn check_predictions(
+    problem: &Problem,
+    outcome: &Outcome<State, Offer<GroundAction>>,
+    text: impl Fn(&State) -> String,
+    report: &mut Report,
+) {
     let (tree, mut all, mut right, mut unusable) = (&outcome.tree, 0, 0, 0);
     for (id, node) in tree.nodes().iter().enumerate() {
         if let Some((before, offer)) = node.parent.and_then(|parent| tree[parent].state.as_ref()).zip(tree.action(id))

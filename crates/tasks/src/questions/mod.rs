@@ -11,8 +11,8 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use self::grade::{Grader, Reader};
-use crate::read_or_sample;
 use crate::TASK_KEYS;
+use crate::read_or_sample;
 use crate::template::{self, Templates};
 use crate::{Error, Record, Result, Solver, Table, Task, parse_table, read_records};
 

@@ -15,8 +15,8 @@ use serde_json::{Value, json};
 
 pub(crate) use self::policy::{Offer, Opinion, PolicyPrompts, VERDICTS, Verdict};
 use self::{judge::Judge, policy::Likelihood};
-use branchwise_input::unknown_key;
 use crate::{Attempt, Error, MAIN_MODEL, Result, SEARCH_KEYS, Table, UNIFORM, parse_table};
+use branchwise_input::unknown_key;
 
 /// A user's own reward for a step.
 #[async_trait]

@@ -1,0 +1,208 @@
+//! Setting an agent up, running it, and applying its result.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use branchwise_input::{at, digest, replace_file};
+use branchwise_lm::{Encoders, Model};
+use branchwise_retrieve::DocIndex;
+use serde_json::{Value, json};
+
+use crate::budget::Budget;
+use crate::harness::{Harness, Log};
+use crate::journal::{Entry, Journal};
+use crate::problem::{Assignment, Reached, pursue};
+use crate::scope::Scope;
+use crate::tools::Toolbox;
+use crate::workspace::{Patch, Snapshot, apply, diff};
+use crate::{AgentSettings, Outcome, Reflections, Result, Sandbox, State, Strategy, Supervisor, Tool, Trace};
+use crate::{bad_input, locked, memory, plan};
+
+/// A pair of tools is worth fusing once it has been used this often.
+const WORTH_FUSING: usize = 3;
+
+/// An agent whose settings, scope and sandbox have been checked. No model has been asked yet.
+pub struct Agent {
+    settings: AgentSettings,
+    workspace: Snapshot,
+    toolbox: Toolbox,
+    scope: Scope,
+    sandbox: Sandbox,
+    encoders: Option<Arc<dyn Encoders>>,
+    supervisor: Option<Arc<dyn Supervisor>>,
+}
+
+/// A run that has ended, and whose result can be applied.
+pub struct Finished {
+    /// How it ended.
+    pub outcome: Outcome,
+    /// Its searches.
+    pub traces: Vec<Trace>,
+    workspace: PathBuf,
+    patch: Patch,
+}
+
+impl Agent {
+    /// Reads the workspace and checks everything. `encoders` are needed for `docs` and `memory`. This blocks.
+    pub async fn new(
+        mut settings: AgentSettings,
+        tools: &[Arc<dyn Tool>],
+        encoders: Option<Arc<dyn Encoders>>,
+    ) -> Result<Self> {
+        settings.check()?;
+        let folder = settings.workspace.canonicalize().ok().filter(|folder| folder.is_dir());
+        settings.workspace = folder
+            .ok_or_else(|| bad_input(format!("the workspace {} is not a folder", settings.workspace.display())))?;
+        let index = match (&encoders, &settings.docs) {
+            (Some(encoders), Some(path)) => Some(DocIndex::open(path)?.with_embedder(&**encoders, None)?),
+            (None, docs) if docs.is_some() || settings.memory.is_some() => {
+                return Err(bad_input("docs and memory need encoders"));
+            }
+            _ => None,
+        };
+        let toolbox = Toolbox::new(&settings, tools, index)?;
+        let memory_lock = settings.memory.as_ref().map(|path| path.with_extension("lock"));
+        let ours = [&settings.out, &settings.memory, &memory_lock]
+            .into_iter()
+            .flatten()
+            .filter_map(|path| path.canonicalize().ok());
+        let workspace = Snapshot::read(&settings.workspace, &ours.collect::<Vec<_>>())?;
+        let (scope, sandbox) =
+            (Scope::new(&settings, &workspace)?, Sandbox::new(&settings.read, settings.unconfined).await?);
+        Ok(Self { settings, workspace, toolbox, scope, sandbox, encoders, supervisor: None })
+    }
+
+    /// Sets who approves irreversible calls and plans. Without one, plans go ahead and such a call stops the run.
+    #[must_use]
+    pub fn supervised(self, supervisor: Arc<dyn Supervisor>) -> Self {
+        Self { supervisor: Some(supervisor), ..self }
+    }
+
+    /// All that a resumed run must share with the first. Budgets and limits may differ.
+    fn task(&self, model: &Model) -> Value {
+        let AgentSettings { goal, verify, strategy, search, write, protect, read, unconfined, seed, .. } =
+            &self.settings;
+        json!({"goal": goal, "verify": verify, "model": model.info().digest, "strategy": strategy, "search": search,
+               "tools": self.toolbox.names(), "write": write, "protect": protect, "read": read, "unconfined": unconfined, "seed": seed})
+    }
+
+    fn folder(&self, task: &Value) -> Result<PathBuf> {
+        let state = std::env::var_os("XDG_STATE_HOME")
+            .map(PathBuf::from)
+            .or_else(|| Some(std::env::home_dir()?.join(".local/state")));
+        let own = state
+            .map(|state| state.join("branchwise/agents").join(digest(format!("{task} {:?}", self.settings.workspace))));
+        let folder =
+            self.settings.out.clone().or(own).ok_or_else(|| bad_input("there is no home folder: give `out`"))?;
+        std::fs::create_dir_all(&folder).map_err(at(format!("cannot write {}", folder.display())))?;
+        match folder.canonicalize().is_ok_and(|folder| self.settings.workspace.starts_with(folder)) {
+            true => Err(bad_input("out cannot be the workspace, or hold it")),
+            false => Ok(folder),
+        }
+    }
+
+    /// Works until the verifier passes or a budget is spent, resuming the journal if there is one.
+    pub async fn run(self, model: Model) -> Result<Finished> {
+        let task = self.task(&model);
+        let folder = self.folder(&task)?;
+        let Self { settings, workspace, toolbox, scope, sandbox, encoders, supervisor } = self;
+        let journal = Journal::open(&folder, &task, &workspace.base_digest())?;
+        if let Some(Entry::Apply { outcome, patch }) = journal.get("apply", "") {
+            let mut finished = Finished {
+                outcome: Outcome { folder, ..*outcome },
+                traces: Vec::new(),
+                workspace: settings.workspace,
+                patch,
+            };
+            return finished.apply_through(&journal).map(|()| finished);
+        }
+        let remembering = settings.memory.clone().zip(encoders);
+        let memories = match &remembering {
+            Some((path, encoders)) => memory::recall(path, &settings.goal, &**encoders).await?,
+            None => Vec::new(),
+        };
+        let (reflections, (checkouts, committed, log)) = (Reflections::new(settings.reflections), Default::default());
+        let harness = Harness {
+            settings,
+            model,
+            toolbox,
+            scope,
+            sandbox,
+            checkouts,
+            journal,
+            supervisor,
+            memories,
+            reflections,
+            committed,
+            log,
+        };
+
+        let (outcome, best) = work(&harness, &workspace, &folder).await?;
+        save(&outcome)?;
+        if let Some((path, encoders)) = remembering.filter(|_| outcome.question.is_none())
+            && let Err(error) = memory::remember(&path, &harness.settings.goal, &outcome, &*encoders).await
+        {
+            tracing::warn!("this run is not in the memory: {error}");
+        }
+        let (traces, patch) = (std::mem::take(&mut locked(&harness.log).traces), Patch::new(&workspace, &best));
+        Ok(Finished { outcome, traces, workspace: harness.settings.workspace, patch })
+    }
+}
+
+/// The outcome, and its workspace.
+async fn work(harness: &Harness, workspace: &Snapshot, folder: &Path) -> Result<(Outcome, Snapshot)> {
+    let (budget, mut plans) = (Budget::new(&harness.settings), Vec::new());
+    let start = State::new(workspace.clone(), harness.verify(workspace).await?);
+    let Reached { state, stop, question } = match harness.settings.strategy {
+        Strategy::Plan => plan::run(harness, &budget, start, &mut plans).await?,
+        _ => {
+            pursue(harness, &Assignment { name: "search", goal: &harness.settings.goal, budget: &budget }, start)
+                .await?
+        }
+    };
+    let Log { transitions, refused, reflections, .. } = &*locked(&harness.log);
+    let frequent = transitions
+        .iter()
+        .flat_map(|(first, next)| next.iter().filter(|it| *it.1 >= WORTH_FUSING).map(move |it| (first, it.0)));
+    let outcome = Outcome {
+        stop,
+        diff: diff(workspace, &state.snapshot),
+        applied: false,
+        verifier_output: state.verdict.output.clone(),
+        turns: state.turns().cloned().collect(),
+        steps: budget.steps(),
+        refused: *refused,
+        tokens_distinct: budget.tokens(),
+        reflections: reflections.clone(),
+        plans,
+        transitions: transitions.clone(),
+        suggested_tools: frequent.filter_map(|(first, second)| harness.toolbox.suggest(first, second)).collect(),
+        question,
+        folder: folder.into(),
+    };
+    Ok((outcome, state.snapshot))
+}
+
+fn save(outcome: &Outcome) -> Result<()> {
+    replace_file(&outcome.folder.join("changes.diff"), &outcome.diff)?;
+    Ok(replace_file(&outcome.folder.join("outcome.json"), format!("{:#}\n", json!(outcome)))?)
+}
+
+impl Finished {
+    /// Writes the best state's changes to the workspace, unless one of those files has changed since it was read.
+    /// If the process is killed meanwhile, the next run of the same task finishes this.
+    pub fn apply(&mut self) -> Result<()> {
+        if self.outcome.applied {
+            return Ok(());
+        }
+        self.apply_through(&Journal::append_to(&self.outcome.folder)?)
+    }
+
+    fn apply_through(&mut self, journal: &Journal) -> Result<()> {
+        journal.write(Entry::Apply { outcome: Box::new(self.outcome.clone()), patch: self.patch.clone() })?;
+        let applied = apply(&self.workspace, &self.patch);
+        journal.write(Entry::Applied { done: applied.is_ok() })?;
+        self.outcome.applied = applied.is_ok();
+        applied.and_then(|()| save(&self.outcome))
+    }
+}

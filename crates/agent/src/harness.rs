@@ -1,0 +1,210 @@
+//! Everything that a run does to the world goes through here, and so through the journal.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use branchwise_input::digest;
+use branchwise_lm::{Meter, Model, Prompt, Sampling};
+
+use crate::budget::Budget;
+use crate::journal::{Entry, Journal};
+use crate::scope::Scope;
+use crate::tools::Toolbox;
+use crate::verifier::Verdict;
+use crate::workspace::{Changes, Checkouts, Snapshot};
+use crate::{
+    AgentSettings, Effect, Question, Reflections, Result, Sandbox, State, Supervisor, ToolCall, ToolContext, Trace,
+};
+use crate::{bad_input, locked, shorten};
+
+pub(crate) struct Harness {
+    pub(crate) settings: AgentSettings,
+    pub(crate) model: Model,
+    pub(crate) toolbox: Toolbox,
+    pub(crate) scope: Scope,
+    pub(crate) sandbox: Sandbox,
+    pub(crate) checkouts: Checkouts,
+    pub(crate) journal: Journal,
+    pub(crate) supervisor: Option<Arc<dyn Supervisor>>,
+    pub(crate) memories: Vec<String>,
+    pub(crate) reflections: Reflections,
+    /// Questions are put, and irreversible calls made, one at a time. It counts how often each call has been made.
+    pub(crate) committed: tokio::sync::Mutex<HashMap<String, usize>>,
+    pub(crate) log: Mutex<Log>,
+}
+
+/// What is noted on the way, for the outcome.
+#[derive(Default)]
+pub(crate) struct Log {
+    pub(crate) transitions: BTreeMap<String, BTreeMap<String, usize>>,
+    pub(crate) refused: usize,
+    pub(crate) reflections: Vec<String>,
+    pub(crate) traces: Vec<Trace>,
+}
+
+/// The model as one search asks it: through the journal, and on a budget.
+pub(crate) struct Asker<'a> {
+    journal: &'a Journal,
+    budget: &'a Budget<'a>,
+    model: Model,
+    pub(crate) meter: Meter,
+    counted: AtomicU64,
+}
+
+impl Asker<'_> {
+    /// The replies, each with its mean log-probability.
+    pub(crate) async fn ask(&self, turn: &str, prompt: Prompt, sampling: &Sampling) -> Result<Vec<(String, f64)>> {
+        if let Some(Entry::Reply { replies, tokens, .. }) = self.journal.get("reply", turn) {
+            self.budget.add_tokens(tokens);
+            return Ok(replies);
+        }
+        let completions = self.model.generate(prompt, sampling).await?.into_iter();
+        let replies: Vec<_> =
+            completions.map(|it| (it.text, (it.logprob / it.token_ids.len().max(1) as f64).max(-100.0))).collect();
+        let so_far = self.meter.usage().tokens_distinct;
+        let tokens = so_far - self.counted.swap(so_far, Relaxed);
+        self.journal.write(Entry::Reply { turn: turn.into(), replies: replies.clone(), tokens })?;
+        self.budget.add_tokens(tokens);
+        Ok(replies)
+    }
+}
+
+impl Harness {
+    pub(crate) fn asker<'a>(&'a self, budget: &'a Budget<'a>) -> Asker<'a> {
+        let meter = Meter::default().transcribing();
+        Asker { journal: &self.journal, budget, model: self.model.metered(&meter), meter, counted: 0.into() }
+    }
+
+    /// The room for a prompt, beside a reply.
+    pub(crate) fn prompt_tokens(&self) -> usize {
+        let context = Some(self.model.info().context_tokens).filter(|&tokens| tokens > 0).unwrap_or(usize::MAX);
+        self.settings.prompt_tokens.min(context - self.settings.reply_tokens.min(context / 2))
+    }
+
+    /// Runs the verifier on a copy of a snapshot, once. What it changes there is thrown away.
+    pub(crate) async fn verify(&self, snapshot: &Snapshot) -> Result<Arc<Verdict>> {
+        if let Some(Entry::Verdict { verdict, .. }) = self.journal.get("verdict", &snapshot.digest()) {
+            return Ok(Arc::new(verdict));
+        }
+        let checkout = self.checkouts.take(snapshot)?;
+        let execution = self.sandbox.run(&self.settings.verify, checkout.path(), self.settings.limits).await?;
+        let _ = self.checkouts.give_back(checkout);
+        let is_start = snapshot.digest() == Snapshot::default().digest();
+        if is_start && matches!(execution.ending, crate::Ending::Exited(126 | 127)) {
+            let advice = "A program outside the system's folders needs `read`, as in `--read .venv`";
+            return Err(bad_input(format!(
+                "the verifier cannot run in the sandbox: {}. {advice}",
+                shorten(execution.output.trim(), 300)
+            )));
+        }
+        let verdict = Verdict::of(&execution);
+        self.journal.write(Entry::Verdict { snapshot: snapshot.digest(), verdict: verdict.clone() })?;
+        Ok(Arc::new(verdict))
+    }
+
+    /// Makes a checked call, unless the journal has its result. `None` if an irreversible one ran out of time.
+    pub(crate) async fn execute(
+        &self,
+        turn: &str,
+        action: &str,
+        state: &State,
+        call: &ToolCall,
+    ) -> Result<Option<State>> {
+        if let Some(Entry::Result { output, changes, .. }) = self.journal.get("result", action) {
+            return self.arrive(state, call, output, changes).await.map(Some);
+        }
+        let offered = self.toolbox.get(&call.tool).ok_or_else(|| bad_input("a tool is gone"))?;
+        let (contract, attempt, turn, action) =
+            (&offered.contract, self.attempts(action) + 1, turn.to_owned(), action.to_owned());
+        self.journal.write(Entry::Intent {
+            turn: turn.clone(),
+            action: action.clone(),
+            attempt,
+            effect: contract.effect,
+            call: call.clone(),
+        })?;
+
+        let mut context = ToolContext::new(self, state.snapshot.clone());
+        let result = match tokio::time::timeout(contract.timeout, offered.tool.run(&call.arguments, &mut context)).await
+        {
+            Ok(result) => result.and_then(|output| Ok(output + &context.collect()?)),
+            Err(_) if contract.effect == Effect::Irreversible => return Ok(None),
+            Err(_) => Err(format!("It took more than {:?}, and was given up.", contract.timeout)),
+        };
+        context.failure.map_or(Ok(()), Err)?;
+        let keeps = result.is_ok() && contract.effect != Effect::ReadOnly;
+        let changes = if keeps { context.snapshot.since(&state.snapshot) } else { Changes::new() };
+        let output = shorten(&result.unwrap_or_else(|hint| hint), contract.output_bytes);
+        self.journal.write(Entry::Result {
+            turn,
+            action,
+            attempt,
+            output: output.clone(),
+            changes: changes.clone(),
+        })?;
+        self.arrive(state, call, output, changes).await.map(Some)
+    }
+
+    fn attempts(&self, action: &str) -> usize {
+        if let Some(Entry::Intent { attempt, .. }) = self.journal.get("intent", action) { attempt } else { 0 }
+    }
+
+    async fn arrive(&self, state: &State, call: &ToolCall, output: String, changes: Changes) -> Result<State> {
+        let snapshot = state.snapshot.with(changes);
+        Ok(State { verdict: self.verify(&snapshot).await?, snapshot, ..state.after(call.clone(), output, true) })
+    }
+
+    /// The user's answer, asked for once. Without one, the question comes back.
+    pub(crate) async fn consult(&self, kind: &str, about: &str, preview: String) -> Result<Result<bool, Question>> {
+        let (id, question) = (format!("{kind}-{about}"), Question { kind: kind.into(), preview });
+        if let Some(Entry::Answer { yes, .. }) = self.journal.get("answer", &id) {
+            return Ok(Ok(yes));
+        }
+        let Some(supervisor) = &self.supervisor else { return Ok(Err(question)) };
+        let Some(yes) = supervisor.ask(&question).await.map_err(bad_input)? else { return Ok(Err(question)) };
+        self.journal.write(Entry::Answer { question: id, yes })?;
+        Ok(Ok(yes))
+    }
+
+    /// Makes an irreversible call, at most once, if the user approves. `worker` tells parallel paths apart.
+    pub(crate) async fn commit(&self, worker: &str, state: &State, call: &ToolCall) -> Result<Result<State, Question>> {
+        // Its id leaves out the way here, so that a resumed run that takes another way still does not repeat it.
+        let mut committed = self.committed.lock().await;
+        let times = committed.entry(format!("{worker} {call}")).and_modify(|times| *times += 1).or_insert(1);
+        let (action, turn) = (digest(format!("{worker} {call} {times}")), state.digest());
+        match self.consult("approve", &action, call.to_string()).await? {
+            Ok(true) => {}
+            Ok(false) => return Ok(Ok(state.after(call.clone(), "The user declined this call.".into(), false))),
+            Err(question) => return Ok(Err(question)),
+        }
+        loop {
+            if let (attempt @ 1.., None) = (self.attempts(&action), self.journal.get("result", &action)) {
+                match self.consult("outcome", &format!("{action}-{attempt}"), call.to_string()).await? {
+                    Ok(true) => {
+                        let (turn, action, output) =
+                            (turn.clone(), action.clone(), "It was done; its output is lost.".into());
+                        self.journal.write(Entry::Result { turn, action, attempt, output, changes: Changes::new() })?;
+                    }
+                    Ok(false) => {}
+                    Err(question) => return Ok(Err(question)),
+                }
+            }
+            if let Some(next) = self.execute(&turn, &action, state, call).await? {
+                return Ok(Ok(next));
+            }
+        }
+    }
+
+    /// Counts a step's tool after the one before it.
+    pub(crate) fn note_transition(&self, state: &State, call: &ToolCall) {
+        if let Some(before) = state.turns().next_back().filter(|turn| turn.executed) {
+            *locked(&self.log)
+                .transitions
+                .entry(before.call.tool.clone())
+                .or_default()
+                .entry(call.tool.clone())
+                .or_default() += 1;
+        }
+    }
+}

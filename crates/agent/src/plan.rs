@@ -1,0 +1,156 @@
+//! Plan and execute: the model writes steps with their dependencies, and workers carry them out.
+
+use branchwise_input::digest;
+use branchwise_lm::{Constraint, Sampling, decoding_schema};
+use futures::future::try_join_all;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::budget::Budget;
+use crate::context::{Context, describe};
+use crate::harness::Harness;
+use crate::problem::{Assignment, Reached, pursue};
+use crate::workspace::in_the_way;
+use crate::{Result, State, Stop};
+
+const MAX_STEPS: usize = 6;
+
+/// One step of a plan.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PlanStep {
+    /// What to do.
+    pub goal: String,
+    /// The numbers, from 1, of the earlier steps that must be over first.
+    pub after: Vec<usize>,
+}
+
+fn spell(plan: &[PlanStep]) -> String {
+    let line = |(step, number): (&PlanStep, usize)| match &step.after[..] {
+        [] => format!("{number}. {}", step.goal),
+        after => format!("{number}. {} (after {after:?})", step.goal),
+    };
+    plan.iter().zip(1..).map(line).collect::<Vec<_>>().join("\n")
+}
+
+/// Plans, has the plan reviewed if there is a supervisor, and carries it out, until the verifier passes.
+pub(crate) async fn run(
+    harness: &Harness,
+    budget: &Budget<'_>,
+    start: State,
+    plans: &mut Vec<Vec<PlanStep>>,
+) -> Result<Reached> {
+    let (mut state, mut best, mut notes) = (start.clone(), start, harness.memories.clone());
+    for round in 1..=harness.settings.replans + 1 {
+        if best.verdict.passed || budget.spent().is_some() {
+            break;
+        }
+        let plan = match write(harness, budget, &state, &notes, round).await? {
+            Ok(plan) => plan,
+            Err(fault) => {
+                notes.push(format!("A plan was refused: {fault}."));
+                continue;
+            }
+        };
+        plans.push(plan.clone());
+        match harness.consult("plan", &digest(format!("{round} {}", spell(&plan))), spell(&plan)).await? {
+            Ok(false) => {
+                notes.push(format!("The user rejected this plan:\n{}", spell(&plan)));
+                continue;
+            }
+            Err(question) if harness.supervisor.is_some() => return Ok(Reached::asking(best, question)),
+            _ => {}
+        }
+        // Half of what is left is kept back while the plan can still be made again.
+        let share = budget.slice(if round <= harness.settings.replans { 2 } else { 1 });
+        let reached = carry_out(harness, &share, &plan, round, state).await?;
+        if reached.question.is_some() {
+            return Ok(reached);
+        }
+        state = reached.state;
+        best = if state.is_better_than(&best) { state.clone() } else { best };
+        notes.push(format!("This plan was carried out, and the check still fails:\n{}", spell(&plan)));
+    }
+    let stop = if best.verdict.passed { Stop::Verified } else { budget.spent().unwrap_or(Stop::Exhausted) };
+    Ok(Reached { state: best, stop, question: None })
+}
+
+async fn write(
+    harness: &Harness,
+    budget: &Budget<'_>,
+    state: &State,
+    notes: &[String],
+    round: usize,
+) -> Result<Result<Vec<PlanStep>, String>> {
+    let system = format!(
+        "Split the goal into a few steps for workers. Reply with a JSON list. Each step has its `goal`, and under \
+         `after` the numbers of the earlier steps that it needs, counted from 1.\n\nThe workers' tools:\n{}",
+        harness.toolbox.describe(false)
+    );
+    let context = Context {
+        system,
+        goal: &harness.settings.goal,
+        opening: describe(state, &harness.scope),
+        tokens: harness.prompt_tokens(),
+    };
+    let after = json!({"type": "array", "maxItems": MAX_STEPS, "items": {"type": "integer", "minimum": 1, "maximum": MAX_STEPS}});
+    let step = json!({"properties": {"goal": {"type": "string", "minLength": 1}, "after": after}, "required": ["goal", "after"]});
+    let mut sampling = Sampling::default();
+    sampling.max_tokens = harness.settings.reply_tokens;
+    sampling.constraint = Some(Constraint::JsonSchema(decoding_schema(
+        &json!({"items": step, "minItems": 1, "maxItems": MAX_STEPS}),
+        200,
+    )));
+    let turn = format!("plan-{round}-{}", state.digest());
+    let reply =
+        harness.asker(budget).ask(&turn, context.prompt(&harness.model, &[], notes)?, &sampling).await?.remove(0).0;
+    Ok(serde_json::from_str(&reply).map_err(|error| error.to_string()).and_then(|mut plan: Vec<PlanStep>| {
+        // A step can wait only for earlier ones, so a plan has no cycle.
+        plan.iter_mut().zip(1..).for_each(|(step, number)| step.after.retain(|other| (1..number).contains(other)));
+        Some(plan)
+            .filter(|plan| (1..=MAX_STEPS).contains(&plan.len()))
+            .ok_or(format!("it must have 1 to {MAX_STEPS} steps"))
+    }))
+}
+
+/// The steps that are ready run side by side on the same files. One whose changes clash with another's runs again after it.
+async fn carry_out(
+    harness: &Harness,
+    budget: &Budget<'_>,
+    plan: &[PlanStep],
+    round: usize,
+    mut state: State,
+) -> Result<Reached> {
+    let mut waiting: Vec<_> = (1..=plan.len()).collect();
+    while !waiting.is_empty() && !state.verdict.passed && budget.spent().is_none() {
+        let ready: Vec<_> =
+            waiting.iter().copied().filter(|it| plan[it - 1].after.iter().all(|it| !waiting.contains(it))).collect();
+        let (start, slices) = (
+            State::new(state.snapshot.clone(), state.verdict.clone()),
+            Vec::from_iter(ready.iter().map(|_| budget.slice(waiting.len()))),
+        );
+        let mut workers = Vec::new();
+        for (&number, budget) in ready.iter().zip(&slices) {
+            let (start, name) = (start.clone(), format!("plan {round}, step {number}"));
+            let goal = format!("{}\n\nYour step of the plan: {}", harness.settings.goal, plan[number - 1].goal);
+            workers.push(async move { pursue(harness, &Assignment { name: &name, goal: &goal, budget }, start).await });
+        }
+        for (number, reached) in ready.into_iter().zip(try_join_all(workers).await?) {
+            let (changes, taken) =
+                (reached.state.snapshot.since(&start.snapshot), state.snapshot.since(&start.snapshot));
+            let clashes = |path: &String| {
+                taken.contains_key(path) || !taken.is_empty() && in_the_way(&state.snapshot.files(), path).is_some()
+            };
+            if reached.question.is_some() || reached.state.verdict.passed {
+                state.history.extend(reached.state.history.clone());
+                return Ok(Reached { state: State { history: state.history, ..reached.state }, ..reached });
+            } else if !changes.keys().any(clashes) {
+                state.snapshot = state.snapshot.with(changes);
+                state.history.extend(reached.state.history);
+                waiting.retain(|other| *other != number);
+            }
+        }
+        state.verdict = harness.verify(&state.snapshot).await?;
+    }
+    Ok(Reached { state, stop: Stop::Exhausted, question: None })
+}

@@ -1,0 +1,79 @@
+//! Which paths an agent may change. It is fixed before the first model call, and nothing that is read changes it.
+
+use glob::{MatchOptions, Pattern};
+
+use crate::workspace::Snapshot;
+use crate::{AgentSettings, Result, bad_input};
+
+/// Tests, and the files that say which tests are run and how.
+#[rustfmt::skip]
+const CHECKS: &[&str] = &[
+    "test", "tests", "__tests__", "spec", "test.*", "tests.*", "test_*", "*_test.*", "*.test.*", "*.spec.*", "conftest.py",
+    "sitecustomize.py", "usercustomize.py", "pytest.ini", ".pytest.ini", "pytest.toml", "tox.ini", "setup.cfg",
+    "pyproject.toml", "Makefile", "makefile", "GNUmakefile", "package.json", "Cargo.toml",
+];
+
+pub(crate) struct Scope {
+    writable: Vec<Pattern>,
+    protected: Vec<Pattern>,
+}
+
+/// A path within the workspace, without `.` and repeated slashes.
+pub(crate) fn normalise(path: &str) -> Result<String, String> {
+    let parts: Vec<_> = path.trim().split('/').filter(|part| !part.is_empty() && *part != ".").collect();
+    if path.trim().starts_with(['/', '~']) || parts.contains(&"..") {
+        Err(format!("`{path}` is outside the workspace; give a path relative to it"))
+    } else if path.contains(char::is_control) || parts.iter().any(|part| part.len() > 255) || path.len() > 1024 {
+        Err("a path cannot hold control characters, or be that long".into())
+    } else {
+        Ok(parts.join("/"))
+    }
+}
+
+/// As in a `.gitignore`: a pattern without a slash matches at any depth, and a folder stands for all that is in it.
+fn patterns(key: &str, texts: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Vec<Pattern>> {
+    let read = |text: &str| {
+        let path = normalise(text)?;
+        let anchored = text.trim_end_matches('/').contains('/');
+        Pattern::new(&if anchored { path } else { format!("**/{}", if path.is_empty() { "*" } else { &path }) })
+            .map_err(|error| error.to_string())
+    };
+    texts.into_iter().map(|text| read(text.as_ref()).map_err(|cause| bad_input(format!("{key}: {cause}")))).collect()
+}
+
+fn any_matches(patterns: &[Pattern], path: &str) -> bool {
+    let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
+    let mut starts = path.match_indices('/').map(|(end, _)| &path[..end]).chain([path]);
+    starts.any(|start| patterns.iter().any(|pattern| pattern.matches_with(start, options)))
+}
+
+/// The files that the verifier's command names, and those that would stand in for a module that it runs with `-m`.
+fn named_by(verify: &str, workspace: &Snapshot) -> Vec<String> {
+    let words: Vec<_> =
+        verify.split(|c: char| c.is_whitespace() || ";&|<>()'\"=:".contains(c)).filter(|it| !it.is_empty()).collect();
+    let files = words.iter().filter_map(|word| normalise(word).ok()).filter(|path| workspace.get(path).is_some());
+    let modules = words.windows(2).filter(|pair| pair[0] == "-m").map(|pair| pair[1].replace('.', "/"));
+    let modules = modules
+        .flat_map(|module| [format!("{module}.py"), format!("{module}/__init__.py"), format!("{module}/__main__.py")]);
+    files.chain(modules).map(|path| format!("./{}", Pattern::escape(&path))).collect()
+}
+
+impl Scope {
+    pub(crate) fn new(settings: &AgentSettings, workspace: &Snapshot) -> Result<Self> {
+        let defaults = || CHECKS.iter().map(|&name| name.into()).chain(named_by(&settings.verify, workspace)).collect();
+        let protected =
+            settings.protect.clone().unwrap_or_else(defaults).into_iter().chain([".git".into(), ".gitignore".into()]);
+        Ok(Self { writable: patterns("write", &settings.write)?, protected: patterns("protect", protected)? })
+    }
+
+    /// Fails, with a hint for the model, unless it may change this normalised path.
+    pub(crate) fn check_write(&self, path: &str) -> Result<(), String> {
+        if any_matches(&self.protected, path) {
+            Err(format!("`{path}` is part of the check, and cannot be changed"))
+        } else if !self.writable.is_empty() && !any_matches(&self.writable, path) {
+            Err(format!("`{path}` is not among the files that may be changed"))
+        } else {
+            normalise(path).map(drop)
+        }
+    }
+}

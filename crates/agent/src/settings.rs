@@ -1,0 +1,157 @@
+//! What an agent is to do, and within which bounds.
+
+use std::path::PathBuf;
+
+use branchwise_search::{Algorithm, Settings};
+use serde::{Deserialize, Serialize};
+
+use crate::{Limits, Result, bad_input};
+
+/// How an agent spends its steps.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Strategy {
+    /// One path of thoughts and actions (Yao et al. 2023).
+    React,
+    /// Fresh attempts, each with reflections on those before it (Shinn et al. 2023).
+    Reflexion,
+    /// Tree search, with reflections shared between branches (LATS; Zhou et al. 2024).
+    #[default]
+    Tree,
+    /// A plan whose independent steps run side by side, and which is made again if it fails.
+    Plan,
+}
+
+/// What an agent is to do, and within which bounds.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct AgentSettings {
+    /// The task, in words.
+    pub goal: String,
+    /// The folder to work on. It is only read, until the result is applied.
+    pub workspace: PathBuf,
+    /// The shell command whose exit status 0 means that the goal is met.
+    pub verify: String,
+    /// How to spend the steps.
+    pub strategy: Strategy,
+    /// For `Tree`, another search than the default MCTS.
+    pub search: Option<Settings>,
+    /// The most tool calls, over all branches.
+    pub max_steps: usize,
+    /// The most distinct tokens.
+    pub max_tokens: Option<u64>,
+    /// The most time.
+    pub max_seconds: Option<f64>,
+    /// The most reflections.
+    pub reflections: usize,
+    /// How often a plan may be made again.
+    pub replans: usize,
+    /// The most tokens in a prompt. Old steps are compacted to fit.
+    pub prompt_tokens: usize,
+    /// The most tokens in a proposal.
+    pub reply_tokens: usize,
+    /// The tools on offer. `A_and_B` fuses two. Unset, they are all the built-in ones and all that are added.
+    pub tools: Option<Vec<String>>,
+    /// Patterns of the paths that may be changed. If there are none, all may be.
+    pub write: Vec<String>,
+    /// Patterns of paths that may not. Unset, they are tests, their settings, and the files that `verify` names.
+    pub protect: Option<Vec<String>>,
+    /// Further paths that commands may read, such as a toolchain.
+    pub read: Vec<PathBuf>,
+    /// Run commands without the kernel's confinement.
+    pub unconfined: bool,
+    /// What each command may use.
+    pub limits: Limits,
+    /// An index for the `docs` tool.
+    pub docs: Option<PathBuf>,
+    /// An index in which runs leave what they learnt, and from which later ones recall it.
+    pub memory: Option<PathBuf>,
+    /// The folder of the journal. The default is one for this task under the user's state folder.
+    pub out: Option<PathBuf>,
+    /// Fixes the sampling.
+    pub seed: u64,
+}
+
+impl Default for AgentSettings {
+    fn default() -> Self {
+        let (goal, workspace, verify, strategy, search, max_tokens, max_seconds) = Default::default();
+        let (tools, write, protect, read, unconfined, limits, docs, memory, out, seed) = Default::default();
+        let (max_steps, reflections, replans, prompt_tokens, reply_tokens) = (30, 3, 2, 4096, 768);
+        Self {
+            goal,
+            workspace,
+            verify,
+            strategy,
+            search,
+            max_steps,
+            max_tokens,
+            max_seconds,
+            reflections,
+            replans,
+            prompt_tokens,
+            reply_tokens,
+            tools,
+            write,
+            protect,
+            read,
+            unconfined,
+            limits,
+            docs,
+            memory,
+            out,
+            seed,
+        }
+    }
+}
+
+impl AgentSettings {
+    /// The default settings for a goal, a folder and a verifier.
+    pub fn new(goal: impl Into<String>, workspace: impl Into<PathBuf>, verify: impl Into<String>) -> Self {
+        Self { goal: goal.into(), workspace: workspace.into(), verify: verify.into(), ..Self::default() }
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        let counts =
+            [self.max_steps, self.prompt_tokens, self.reply_tokens, self.limits.processes, self.limits.output_bytes];
+        let times = [self.max_seconds.unwrap_or(1.0), self.limits.seconds];
+        if self.goal.trim().is_empty() || self.verify.trim().is_empty() {
+            Err(bad_input("the goal and the verifier's command cannot be empty"))
+        } else if counts.contains(&0)
+            || self.max_tokens == Some(0)
+            || self.limits.memory_mib == 0
+            || !times.iter().all(|it| (1e-3..1e9).contains(it))
+        {
+            Err(bad_input("every budget and limit must be above zero"))
+        } else if self
+            .search
+            .as_ref()
+            .is_some_and(|search| self.strategy != Strategy::Tree || search.lookahead.is_some())
+        {
+            Err(bad_input("search is for the strategy tree, and cannot have a lookahead"))
+        } else {
+            Ok(self.search.iter().try_for_each(Settings::check)?)
+        }
+    }
+
+    /// The search that carries the strategy out, when this many steps are left.
+    pub(crate) fn search_for(&self, steps: usize) -> Settings {
+        let mut search = Settings::new(Algorithm::Greedy);
+        search.depth = Some(steps.max(1));
+        match self.strategy {
+            Strategy::Reflexion => {
+                (search.algorithm, search.iterations) = (Algorithm::BestOfN, self.reflections + 1);
+                search.depth = Some(self.max_steps.div_ceil(search.iterations));
+            }
+            Strategy::Tree => {
+                (search.algorithm, search.iterations, search.samples) =
+                    (Algorithm::Mcts, steps.saturating_mul(4).max(1), 3);
+                (search.widening, search.parallel_leaves) = (Some(0.5), 2);
+                search = self.search.clone().unwrap_or(search);
+            }
+            Strategy::React | Strategy::Plan => {}
+        }
+        search
+    }
+}

@@ -1,0 +1,127 @@
+//! Tools as contracts, and the set of them that a run offers.
+
+mod commands;
+mod docs;
+mod files;
+mod fused;
+mod search;
+mod syntax;
+mod toolbox;
+
+use std::path::Path;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use branchwise_input::Table;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+pub(crate) use self::toolbox::{FINISH, Toolbox};
+use crate::harness::Harness;
+use crate::workspace::{Checkout, Snapshot, in_the_way};
+
+/// What a tool does to the world.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Effect {
+    /// Nothing.
+    ReadOnly,
+    /// It changes only the workspace, so a search can take it back.
+    Reversible,
+    /// Anything else. It never runs during a search, and only once it is approved.
+    Irreversible,
+}
+
+/// What the harness holds a tool, and every call of it, to.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Contract {
+    /// Its name.
+    pub name: String,
+    /// What the model is told of it.
+    pub description: String,
+    /// The JSON Schema of its arguments. A text of the format `path` must lie in the workspace, and one of the
+    /// format `writable-path` among the files that may be changed.
+    pub parameters: Value,
+    /// What it does to the world.
+    pub effect: Effect,
+    /// After this long it is given up.
+    pub timeout: Duration,
+    /// The model sees this many bytes of its result: the start and the end.
+    pub output_bytes: usize,
+}
+
+impl Contract {
+    /// A contract with a timeout of a minute and 3,000 bytes of output.
+    pub fn new(name: impl Into<String>, description: impl Into<String>, parameters: Value, effect: Effect) -> Self {
+        let (name, description) = (name.into(), description.into());
+        Self { name, description, parameters, effect, timeout: Duration::from_secs(60), output_bytes: 3000 }
+    }
+}
+
+/// Something that an agent can do.
+#[async_trait]
+pub trait Tool: Send + Sync {
+    /// Its contract.
+    fn contract(&self) -> Contract;
+
+    /// Runs it, with arguments that meet the contract. An error is a hint to the model, and changes no file.
+    async fn run(&self, arguments: &Table, context: &mut ToolContext<'_>) -> Result<String, String>;
+}
+
+/// The workspace as one call sees it.
+pub struct ToolContext<'a> {
+    pub(crate) harness: &'a Harness,
+    pub(crate) snapshot: Snapshot,
+    checkout: Option<Checkout>,
+    /// Set if the harness itself failed, which ends the run instead of being told to the model.
+    pub(crate) failure: Option<crate::Error>,
+}
+
+impl<'a> ToolContext<'a> {
+    pub(crate) fn new(harness: &'a Harness, snapshot: Snapshot) -> Self {
+        Self { harness, snapshot, checkout: None, failure: None }
+    }
+
+    /// A copy of the workspace for this call alone. What a tool that is not read-only changes there is kept.
+    pub fn folder(&mut self) -> Result<&Path, String> {
+        let checkout = self.checkout.take().map_or_else(|| self.harness.checkouts.take(&self.snapshot), Ok);
+        let checkout = self.fatal(checkout)?;
+        Ok(self.checkout.insert(checkout).path())
+    }
+
+    /// Takes in what was changed in the folder, as far as the scope allows, and says what it does not.
+    pub(crate) fn collect(&mut self) -> Result<String, String> {
+        let Some(checkout) = self.checkout.take() else { return Ok(String::new()) };
+        let (mut changes, mut refusals) =
+            (self.harness.checkouts.give_back(checkout).map_err(|error| error.to_string())?, String::new());
+        let mut check = |outcome: Result<(), String>| {
+            outcome.map_err(|reason| refusals += &format!("\nA change was undone: {reason}.")).is_ok()
+        };
+        changes.retain(|path, _| check(self.harness.scope.check_write(path)));
+        // A file whose removal was undone may now stand where another needs a folder.
+        let all = self.snapshot.with(changes.clone());
+        let paths = all.files();
+        changes.retain(|path, file| {
+            let other = file.as_ref().and_then(|_| in_the_way(&paths, path));
+            check(other.map_or(Ok(()), |other| Err(format!("`{other}` is in the way"))))
+        });
+        self.snapshot = self.snapshot.with(changes);
+        Ok(refusals)
+    }
+
+    fn fatal<T>(&mut self, result: crate::Result<T>) -> Result<T, String> {
+        result.map_err(|error| self.failure.insert(error).to_string())
+    }
+}
+
+/// The schema of an object with these properties, of which the first `required` must be there.
+fn object(properties: Value, required: usize) -> Value {
+    let names: Vec<_> = properties.as_object().into_iter().flat_map(Table::keys).take(required).collect();
+    json!({"type": "object", "properties": properties, "required": names})
+}
+
+fn text<'a>(arguments: &'a Table, name: &str) -> &'a str {
+    arguments.get(name).and_then(Value::as_str).unwrap_or_default()
+}

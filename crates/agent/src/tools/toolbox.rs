@@ -1,0 +1,149 @@
+//! The tools that a run offers: how the model is told of them, and how its proposals are checked.
+
+use std::sync::Arc;
+
+use branchwise_input::unknown_key;
+use branchwise_lm::decoding_schema;
+use branchwise_retrieve::DocIndex;
+use serde_json::{Value, json};
+
+use super::fused::{AND, Fused};
+use super::{Contract, Effect, Tool, commands, docs, files, object, search};
+use crate::scope::{Scope, normalise};
+use crate::workspace::Snapshot;
+use crate::{AgentSettings, Result, ToolCall, bad_input};
+
+/// With this a worker ends its step of a plan. It says nothing of the goal.
+pub(crate) const FINISH: &str = "finish";
+const THOUGHT_CHARACTERS: u64 = 200;
+const ARGUMENT_CHARACTERS: u64 = 20_000;
+/// Up to this many files, the path of one that must exist is decoded as a choice among them.
+const CHOICE_OF_FILES: usize = 200;
+
+pub(crate) struct Offered {
+    pub(crate) tool: Arc<dyn Tool>,
+    pub(crate) contract: Contract,
+    schema: boon::SchemaIndex,
+}
+
+pub(crate) struct Toolbox {
+    offered: Vec<Offered>,
+    schemas: boon::Schemas,
+}
+
+impl Toolbox {
+    pub(crate) fn new(settings: &AgentSettings, added: &[Arc<dyn Tool>], index: Option<DocIndex>) -> Result<Self> {
+        let mut known: Vec<Arc<dyn Tool>> =
+            vec![Arc::new(files::View), Arc::new(search::Text), Arc::new(search::Symbols)];
+        known.extend([
+            Arc::new(files::Edit) as Arc<dyn Tool>,
+            Arc::new(files::Write),
+            Arc::new(commands::Run),
+            Arc::new(commands::Test),
+        ]);
+        known.extend(
+            index.map(|index| Arc::new(docs::Docs(index)) as Arc<dyn Tool>).into_iter().chain(added.iter().cloned()),
+        );
+        let names: Vec<_> = known.iter().map(|tool| tool.contract().name).collect();
+        if let Some(twice) = names.iter().enumerate().find(|(at, name)| *name == FINISH || names[..*at].contains(name))
+        {
+            return Err(bad_input(format!("the tool name `{}` is taken", twice.1)));
+        }
+        let find = |name: &str| names.iter().position(|known| known == name).map(|at| known[at].clone());
+        let mut toolbox = Self { offered: Vec::new(), schemas: boon::Schemas::new() };
+        for name in settings.tools.clone().unwrap_or_else(|| [&names[..], &[format!("edit{AND}test")]].concat()) {
+            let fused = name.split_once(AND).and_then(|(first, second)| find(first).zip(find(second)));
+            let unknown =
+                || unknown_key(&format!("tools.{name}"), &names.iter().map(String::as_str).collect::<Vec<_>>());
+            toolbox.add(match (find(&name), fused) {
+                (None, Some((first, second))) => Arc::new(Fused::new(first, second)?),
+                (tool, _) => tool.ok_or_else(unknown)?,
+            })?;
+        }
+        if toolbox.offered.is_empty() { Err(bad_input("tools: the agent needs at least one")) } else { Ok(toolbox) }
+    }
+
+    fn add(&mut self, tool: Arc<dyn Tool>) -> Result<()> {
+        let (mut contract, mut compiler) = (tool.contract(), boon::Compiler::new());
+        let (place, name) = (format!("urn:tool:{}", self.offered.len()), contract.name.clone());
+        let fault = |cause: &dyn std::fmt::Display| bad_input(format!("the tool `{name}` has a bad schema: {cause}"));
+        let schema = contract.parameters.as_object_mut().ok_or_else(|| fault(&"it must be an object"))?;
+        schema.extend([("type".into(), "object".into()), ("additionalProperties".into(), false.into())]);
+        schema.entry("properties").or_insert(json!({}));
+        compiler.add_resource(&place, contract.parameters.clone()).map_err(|error| fault(&error))?;
+        let schema = compiler.compile(&place, &mut self.schemas).map_err(|error| fault(&format!("{error:#}")))?;
+        self.offered.push(Offered { tool, contract, schema });
+        Ok(())
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&Offered> {
+        self.offered.iter().find(|offered| offered.contract.name == name)
+    }
+
+    pub(crate) fn names(&self) -> Vec<&str> {
+        self.offered.iter().map(|offered| offered.contract.name.as_str()).collect()
+    }
+
+    fn contracts(&self, may_finish: bool) -> impl Iterator<Item = Contract> {
+        let finish = Contract::new(FINISH, "End your step of the plan.", object(json!({}), 0), Effect::ReadOnly);
+        self.offered.iter().map(|offered| offered.contract.clone()).chain(may_finish.then_some(finish))
+    }
+
+    /// One line for each tool.
+    pub(crate) fn describe(&self, may_finish: bool) -> String {
+        let line = |Contract { name, description, parameters, .. }| {
+            let names: Vec<_> =
+                parameters["properties"].as_object().into_iter().flatten().map(|it| it.0.as_str()).collect();
+            format!("- {name}({}): {description}", names.join(", "))
+        };
+        self.contracts(may_finish).map(line).collect::<Vec<_>>().join("\n")
+    }
+
+    /// The schema under which a proposal is decoded in this workspace.
+    pub(crate) fn proposal_schema(&self, snapshot: &Snapshot, scope: &Scope, may_finish: bool) -> Value {
+        let files = snapshot.files();
+        let option = |Contract { name, mut parameters, .. }| {
+            let properties = parameters["properties"].as_object_mut().into_iter().flat_map(|it| it.values_mut());
+            for property in properties.filter(|it| it["x-exists"] == true && files.len() <= CHOICE_OF_FILES) {
+                let allowed =
+                    files.keys().filter(|path| property["format"] == "path" || scope.check_write(path).is_ok());
+                if let paths @ [_, ..] = &allowed.collect::<Vec<_>>()[..] {
+                    property["enum"] = json!(paths);
+                }
+            }
+            let thought = json!({"type": "string", "maxLength": THOUGHT_CHARACTERS});
+            object(json!({"thought": thought, "tool": {"const": name}, "arguments": parameters}), 3)
+        };
+        decoding_schema(
+            &json!({"anyOf": self.contracts(may_finish).map(option).collect::<Value>()}),
+            ARGUMENT_CHARACTERS,
+        )
+    }
+
+    /// The call's tool, or a hint that says exactly what is wrong. Its paths are normalised.
+    pub(crate) fn check(&self, call: &mut ToolCall, scope: &Scope) -> Result<&Offered, String> {
+        let offered = self
+            .get(&call.tool)
+            .ok_or_else(|| format!("There is no tool `{}`. The tools are {}.", call.tool, self.names().join(", ")))?;
+        if let Err(error) = self.schemas.validate(&json!(call.arguments), offered.schema) {
+            let causes =
+                error.causes.iter().map(|cause| format!("arguments{}: {}", cause.instance_location, cause.kind));
+            return Err(format!("The call does not fit `{}`. {}.", call.tool, causes.collect::<Vec<_>>().join("; ")));
+        }
+        for (name, value) in &mut call.arguments {
+            let format = &offered.contract.parameters["properties"][name]["format"];
+            if let Some(path) = value.as_str().filter(|_| format == "path" || format == "writable-path") {
+                let path = normalise(path)?;
+                (format == "writable-path").then(|| scope.check_write(&path)).transpose()?;
+                *value = path.into();
+            }
+        }
+        Ok(offered)
+    }
+
+    /// The name of the tool that does both, if there can be one and it is not on offer yet.
+    pub(crate) fn suggest(&self, first: &str, second: &str) -> Option<String> {
+        let name = Fused::new(self.get(first)?.tool.clone(), self.get(second)?.tool.clone()).ok()?.contract().name;
+        (name.matches(AND).count() == 1 && self.get(&name).is_none()).then_some(name)
+    }
+}

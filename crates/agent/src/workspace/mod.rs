@@ -1,0 +1,187 @@
+//! The user's folder as immutable snapshots. A branch holds only its own changes, and shares the rest.
+
+mod apply;
+mod checkout;
+
+use std::collections::BTreeMap;
+use std::ops::Bound;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use branchwise_input::{at, digest};
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::apply::{Patch, apply, diff};
+pub(crate) use self::checkout::{Checkout, Checkouts};
+use crate::{Result, bad_input};
+
+const MAX_FILES: usize = 100_000;
+const MAX_BYTES: u64 = 1 << 30;
+/// What tools leave behind, whether or not a `.gitignore` says so.
+const LITTER: [&str; 5] = [".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"];
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Kind {
+    Plain,
+    Executable,
+    /// Its bytes are its target, which only a sandboxed command ever follows.
+    Link,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(from = "StoredFile", into = "StoredFile")]
+pub(crate) struct File {
+    pub(crate) kind: Kind,
+    pub(crate) digest: String,
+    pub(crate) bytes: Arc<[u8]>,
+}
+
+/// A file in the journal: as text if it is that.
+#[derive(Serialize, Deserialize)]
+struct StoredFile {
+    kind: Kind,
+    text: Option<String>,
+    base64: Option<String>,
+}
+
+impl From<File> for StoredFile {
+    fn from(file: File) -> Self {
+        let text = std::str::from_utf8(&file.bytes).ok().map(str::to_owned);
+        Self { kind: file.kind, base64: text.is_none().then(|| STANDARD.encode(&file.bytes)), text }
+    }
+}
+
+impl From<StoredFile> for File {
+    fn from(StoredFile { kind, text, base64 }: StoredFile) -> Self {
+        Self::new(kind, text.map(String::into_bytes).or_else(|| STANDARD.decode(base64?).ok()).unwrap_or_default())
+    }
+}
+
+impl File {
+    pub(crate) fn new(kind: Kind, bytes: Vec<u8>) -> Self {
+        Self { kind, digest: format!("{}-{kind:?}", digest(&bytes)), bytes: bytes.into() }
+    }
+
+    /// `None` if nothing is there, or something that is neither a file nor a link.
+    fn read(path: &Path) -> std::io::Result<Option<Self>> {
+        Ok(match path.symlink_metadata() {
+            Ok(it) if it.is_symlink() => {
+                Some(Self::new(Kind::Link, path.read_link()?.into_os_string().into_encoded_bytes()))
+            }
+            Ok(it) if it.is_file() => {
+                let kind = if it.permissions().mode() & 0o100 == 0 { Kind::Plain } else { Kind::Executable };
+                Some(Self::new(kind, std::fs::read(path)?))
+            }
+            _ => None,
+        })
+    }
+
+    pub(crate) fn text(&self) -> Option<&str> {
+        std::str::from_utf8(&self.bytes).ok().filter(|text| self.kind != Kind::Link && !text.contains('\0'))
+    }
+}
+
+/// By path: the new file, or `None` for one that is removed.
+pub(crate) type Changes = BTreeMap<String, Option<File>>;
+
+/// The workspace at one node.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Snapshot {
+    base: Arc<BTreeMap<String, File>>,
+    /// Only real differences from the base, so that equal workspaces have equal changes.
+    changes: Arc<Changes>,
+}
+
+impl Snapshot {
+    /// Reads a folder, without what git would ignore and without anything below `except`.
+    pub(crate) fn read(folder: &Path, except: &[std::path::PathBuf]) -> Result<Self> {
+        let mut base = BTreeMap::new();
+        for name in list(folder)? {
+            let path = folder.join(&name);
+            if !except.iter().any(|except| path.starts_with(except)) {
+                base.extend(
+                    File::read(&path).map_err(at(format!("cannot read {}", path.display())))?.map(|file| (name, file)),
+                );
+            }
+        }
+        Ok(Self { base: Arc::new(base), changes: Arc::default() })
+    }
+
+    pub(crate) fn get(&self, path: &str) -> Option<&File> {
+        self.changes.get(path).map_or_else(|| self.base.get(path), Option::as_ref)
+    }
+
+    /// In the order of their paths.
+    pub(crate) fn files(&self) -> BTreeMap<&str, &File> {
+        self.base.keys().chain(self.changes.keys()).filter_map(|path| Some((path.as_str(), self.get(path)?))).collect()
+    }
+
+    pub(crate) fn with(&self, changes: Changes) -> Self {
+        let mut all = Changes::clone(&self.changes);
+        all.extend(changes);
+        all.retain(|path, file| self.base.get(path) != file.as_ref());
+        Self { base: self.base.clone(), changes: Arc::new(all) }
+    }
+
+    /// What turns an earlier snapshot of the same workspace into this one.
+    pub(crate) fn since(&self, earlier: &Self) -> Changes {
+        let touched = self.changes.keys().chain(earlier.changes.keys());
+        touched
+            .filter(|path| self.get(path) != earlier.get(path))
+            .map(|path| (path.clone(), self.get(path).cloned()))
+            .collect()
+    }
+
+    /// Tells the snapshots of one workspace apart.
+    pub(crate) fn digest(&self) -> String {
+        digest(format!(
+            "{:?}",
+            Vec::from_iter(self.changes.iter().map(|(path, file)| (path, file.as_ref().map(|it| &it.digest))))
+        ))
+    }
+
+    /// Tells one workspace from another.
+    pub(crate) fn base_digest(&self) -> String {
+        digest(format!("{:?}", Vec::from_iter(self.base.iter().map(|(path, file)| (path, &file.digest)))))
+    }
+}
+
+/// A file or a link that stands where `path` needs a folder, or a file in a folder that stands where it is to go.
+pub(crate) fn in_the_way<'a>(files: &BTreeMap<&'a str, &File>, path: &str) -> Option<&'a str> {
+    let (folder, mut above) =
+        (format!("{path}/"), path.match_indices('/').filter_map(|(end, _)| files.get_key_value(&path[..end])));
+    let below = files
+        .range::<str, _>((Bound::Included(&*folder), Bound::Unbounded))
+        .next()
+        .filter(|it| it.0.starts_with(&folder));
+    above.next().or(below).map(|file| *file.0)
+}
+
+/// The paths in a folder that git would not ignore, other than folders. Links are not followed.
+fn list(folder: &Path) -> Result<Vec<String>> {
+    let mut walk = ignore::WalkBuilder::new(folder);
+    walk.standard_filters(false).git_ignore(true).require_git(false).filter_entry(|entry| {
+        let is_environment = entry.depth() > 0 && entry.path().join("pyvenv.cfg").is_file();
+        !is_environment && !LITTER.iter().any(|name| entry.file_name() == *name)
+    });
+    let (mut names, mut bytes) = (Vec::new(), 0);
+    for entry in walk.build() {
+        let entry = entry.map_err(at("cannot read the workspace"))?;
+        if let Some(name) = entry.path().strip_prefix(folder).ok().and_then(Path::to_str)
+            && let Some(file) = entry.metadata().ok().filter(|it| !it.is_dir())
+        {
+            bytes += file.len();
+            names.push(name.to_owned());
+        }
+        if names.len() > MAX_FILES || bytes > MAX_BYTES {
+            return Err(bad_input(format!(
+                "the workspace is over the limit of {MAX_FILES} files or 1 GiB; list what it does not need in .gitignore"
+            )));
+        }
+    }
+    Ok(names)
+}

@@ -1,0 +1,205 @@
+//! `branchwise agent`.
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use branchwise_agent::{Agent, AgentSettings, Finished, Limits, Outcome, Question, State, Stop, Supervisor};
+use branchwise_experiment::{DEFAULT_PAGE_BYTES, Page};
+use branchwise_infer::LocalEncoders;
+use branchwise_input::{parse_table, replace_file};
+use branchwise_search::Backup;
+use branchwise_tasks::{Report, Result};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::models::{INSTRUCT_MODEL, Placement};
+use crate::{Verdict, output};
+
+/// The flags that are [`AgentSettings`] of the same name. One that is not given keeps its default there.
+#[derive(clap::Args, Serialize)]
+struct Settings {
+    /// The task, in words
+    goal: String,
+    /// The folder to work on. It is only read, until the result is applied
+    #[arg(long, value_name = "DIR")]
+    workspace: PathBuf,
+    /// The shell command whose exit status 0 means that the goal is met
+    #[arg(long, value_name = "COMMAND")]
+    verify: String,
+    /// react, reflexion, tree or plan [default: tree]
+    #[arg(long)]
+    strategy: Option<String>,
+    /// The most tool calls, over all branches [default: 30]
+    #[arg(long, value_name = "N")]
+    max_steps: Option<usize>,
+    /// The most distinct tokens
+    #[arg(long, value_name = "N")]
+    max_tokens: Option<u64>,
+    /// The most time
+    #[arg(long, value_name = "S")]
+    max_seconds: Option<f64>,
+    /// The most reflections [default: 3]
+    #[arg(long, value_name = "N")]
+    reflections: Option<usize>,
+    /// How often a plan may be made again [default: 2]
+    #[arg(long, value_name = "N")]
+    replans: Option<usize>,
+    /// The most tokens in a prompt [default: 4096]
+    #[arg(long, value_name = "N")]
+    prompt_tokens: Option<usize>,
+    /// The most tokens in a proposal [default: 768]
+    #[arg(long, value_name = "N")]
+    reply_tokens: Option<usize>,
+    /// The tools on offer, of view, search, symbols, edit, write, run, test, docs and any A_and_B [default: all]
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    tools: Option<Vec<String>>,
+    /// Let it change only paths that match
+    #[arg(long, value_name = "PATTERN")]
+    write: Vec<String>,
+    /// Keep it from changing paths that match [default: tests, their settings, and the files that --verify names]
+    #[arg(long, value_name = "PATTERN")]
+    protect: Option<Vec<String>>,
+    /// Let commands read this too, such as a toolchain. Its bin folder comes first in PATH
+    #[arg(long, value_name = "PATH")]
+    read: Vec<PathBuf>,
+    /// Run model-written commands with all your rights
+    #[arg(long)]
+    unconfined: bool,
+    /// An index for the docs tool
+    #[arg(long, value_name = "INDEX")]
+    docs: Option<PathBuf>,
+    /// An index in which runs leave what they learnt, and from which later ones recall it
+    #[arg(long, value_name = "INDEX")]
+    memory: Option<PathBuf>,
+    /// The folder of the journal, which is resumed if it has one [default: one for this task in ~/.local/state]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Fixes the sampling [default: 0]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    settings: Settings,
+    /// A Hub id, a folder, a preset or a server's URL
+    #[arg(long, value_name = "NAME", default_value = INSTRUCT_MODEL)]
+    model: String,
+    #[command(flatten)]
+    placement: Placement,
+    /// The time that each command may take
+    #[arg(long, value_name = "S", default_value_t = Limits::default().seconds)]
+    command_seconds: f64,
+    /// The memory that each command may use
+    #[arg(long, value_name = "N", default_value_t = Limits::default().memory_mib)]
+    command_memory_mib: u64,
+    /// Ask before each plan is carried out
+    #[arg(long)]
+    review: bool,
+    /// Write a verified result to the workspace without asking
+    #[arg(long)]
+    apply: bool,
+    /// Print the outcome as JSON instead of the diff
+    #[arg(long)]
+    json: bool,
+}
+
+/// `None` if the input has ended.
+fn confirm(question: &str) -> Option<bool> {
+    output::note(format!("{question} [y/N]"));
+    let answer = std::io::stdin().lines().next()?.ok()?;
+    Some(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+}
+
+struct Terminal;
+
+#[async_trait]
+impl Supervisor for Terminal {
+    async fn ask(&self, question: &Question) -> Result<Option<bool>, String> {
+        Ok(confirm(&format!("{}\nGo ahead?", question.preview)))
+    }
+}
+
+pub(crate) async fn agent(arguments: Arguments) -> Result<Verdict> {
+    let flags = serde_json::to_value(&arguments.settings).map_err(branchwise_input::at("an argument"))?;
+    let mut table = flags.as_object().cloned().unwrap_or_default();
+    table.retain(|_, value| !value.is_null());
+    let mut settings: AgentSettings = parse_table(&table, &[])?;
+    (settings.limits.seconds, settings.limits.memory_mib) = (arguments.command_seconds, arguments.command_memory_mib);
+    let agent = Agent::new(settings, &[], Some(Arc::new(LocalEncoders::new(&arguments.placement.device)))).await?;
+    let agent = if arguments.review { agent.supervised(Arc::new(Terminal)) } else { agent };
+    let mut finished = agent.run(arguments.placement.open(&arguments.model)?).await?;
+    write_agent_report(&mut finished)?;
+
+    let verified = finished.outcome.stop == Stop::Verified;
+    if !arguments.json {
+        output::print_verbatim(&finished.outcome.diff)?;
+    }
+    output::note(closing(&finished.outcome));
+    let may_ask = !arguments.json && std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
+    let has_changes = verified && !finished.outcome.diff.is_empty() && !finished.outcome.applied;
+    if has_changes && (arguments.apply || may_ask && confirm("Apply these changes?") == Some(true)) {
+        finished.apply()?;
+    }
+    match (finished.outcome.applied, has_changes) {
+        (true, _) => output::note("The changes are applied."),
+        (_, true) => output::note("The workspace is untouched. The same command with --apply writes the changes."),
+        _ => {}
+    }
+    if arguments.json {
+        output::print(format!("{:#}", json!(finished.outcome)))?;
+    }
+    Ok(if verified { Verdict::Yes } else { Verdict::No })
+}
+
+fn closing(Outcome { stop, steps, tokens_distinct, verifier_output, suggested_tools, folder, .. }: &Outcome) -> String {
+    let cost = format!("after {steps} steps and {} tokens", output::count(*tokens_distinct));
+    let mut lines = vec![match stop {
+        Stop::Verified => format!("The verifier passes, {cost}."),
+        _ => format!(
+            "Stopped ({}) {cost}. Of the best state, the verifier says:\n{verifier_output}",
+            json!(stop).as_str().unwrap_or_default()
+        ),
+    }];
+    lines.extend(
+        (!suggested_tools.is_empty())
+            .then(|| format!("Fused tools that would save steps: {}", suggested_tools.join(", "))),
+    );
+    lines.push(format!("The journal, changes.diff and report.html are in {}", folder.display()));
+    lines.join("\n")
+}
+
+/// Writes `report.html` beside an agent's journal, from its traces, which are used up.
+pub fn write_agent_report(finished: &mut Finished) -> Result<()> {
+    let mut searches = Vec::new();
+    for trace in std::mem::take(&mut finished.traces) {
+        let tree = &trace.search.tree;
+        let label = |reply: &String| {
+            serde_json::from_str::<branchwise_agent::ToolCall>(reply).map_or(reply.clone(), |it| it.to_string())
+        };
+        let mut report =
+            Report::new(&trace.search, Backup::Mean, |path| tree.ends_at_goal(path), State::to_string, label);
+        for (record, node) in report.nodes.iter_mut().zip(tree.nodes()).skip(1) {
+            let Some((state, turn)) = node.state.as_ref().and_then(|state| Some((state, state.turns().next_back()?)))
+            else {
+                continue;
+            };
+            let notes = [
+                ("tool_call", format!("{:#}", json!(turn.call))),
+                ("result", turn.result.clone()),
+                ("diff", state.last_diff()),
+            ];
+            notes.into_iter().filter(|note| !note.1.is_empty()).for_each(|(name, text)| record.note(name, text));
+        }
+        searches.push((trace.name, report, trace.meter));
+    }
+    if !searches.is_empty() {
+        let mut page = Page::new(DEFAULT_PAGE_BYTES);
+        page.add_reports("agent", json!(finished.outcome.stop).as_str().unwrap_or_default(), searches)?;
+        replace_file(&finished.outcome.folder.join("report.html"), page.html())?;
+    }
+    Ok(())
+}

@@ -1,0 +1,176 @@
+//! `branchwise docs`.
+
+use std::path::PathBuf;
+
+use branchwise_infer::LocalEncoders;
+use branchwise_input::{Table, parse_table};
+use branchwise_lm::Encoders;
+use branchwise_retrieve::{CallOptions, DocIndex, Fields, Query, Ranking, read_documents};
+use branchwise_tasks::{Error, Result};
+use serde_json::{Value, json};
+
+use crate::models::{INSTRUCT_MODEL, Placement};
+use crate::{Verdict, output};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Index documentation, or bring an index up to date
+    Index(IndexArguments),
+    /// Find the documents for a query
+    Search {
+        #[command(flatten)]
+        lookup: Lookup,
+        /// auto, cpu or cuda:N
+        #[arg(long, default_value = "auto")]
+        device: String,
+    },
+    /// Write a call of a documented API for a request
+    Call {
+        #[command(flatten)]
+        lookup: Lookup,
+        /// A Hub id, a folder, a preset or a server's URL
+        #[arg(long, value_name = "NAME", default_value = INSTRUCT_MODEL)]
+        model: String,
+        #[command(flatten)]
+        placement: Placement,
+        /// Nothing fits if no candidate's cosine reaches this
+        #[arg(long, value_name = "X", default_value_t = CallOptions::default().min_similarity, allow_negative_numbers = true)]
+        min_similarity: f32,
+    },
+}
+
+#[derive(clap::Args)]
+pub(crate) struct IndexArguments {
+    /// Files and folders: JSON Lines, CSV, OpenAPI 3, tool schemas, Markdown or text
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// The index. If it exists, only what has changed is embedded, and what is gone is dropped
+    #[arg(long, value_name = "INDEX")]
+    out: PathBuf,
+    /// A sentence-transformers checkpoint [default: the index's own, or else all-MiniLM-L6-v2]
+    #[arg(long, value_name = "NAME")]
+    embedder: Option<String>,
+    /// The fields of a row that are searched
+    #[arg(long, value_name = "FIELD,...", value_delimiter = ',')]
+    text: Vec<String>,
+    /// The field that names a row
+    #[arg(long, value_name = "FIELD")]
+    name: Option<String>,
+    /// The field that says what a row belongs to
+    #[arg(long, value_name = "FIELD")]
+    group: Option<String>,
+    /// auto, cpu or cuda:N
+    #[arg(long, default_value = "auto")]
+    device: String,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Lookup {
+    /// A file from `docs index`
+    index: PathBuf,
+    /// What is wanted, in words
+    query: String,
+    /// How many documents to retrieve
+    #[arg(short, value_name = "N", default_value_t = 5)]
+    k: usize,
+    /// blend, dense, bm25 or fusion
+    #[arg(long, default_value = "blend")]
+    ranking: String,
+    /// Only documents with this value. Values for the same field are alternatives
+    #[arg(long, value_name = "FIELD=VALUE")]
+    filter: Vec<String>,
+    /// A cross-encoder that ranks the best documents again
+    #[arg(long, value_name = "NAME")]
+    reranker: Option<String>,
+    /// Where the index's embedder is now, if it has moved
+    #[arg(long, value_name = "NAME")]
+    embedder: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Lookup {
+    fn open(&self, device: &str) -> Result<(DocIndex, Query)> {
+        #[derive(serde::Deserialize)]
+        struct Choice {
+            ranking: Ranking,
+        }
+        let (mut query, encoders) = (Query::new(&self.query, self.k), LocalEncoders::new(device));
+        query.ranking =
+            parse_table::<Choice>(&Table::from_iter([("ranking".into(), json!(self.ranking))]), &[])?.ranking;
+        for filter in &self.filter {
+            let (field, value) = filter
+                .split_once('=')
+                .ok_or_else(|| Error::Input(format!("--filter {filter}: expected FIELD=VALUE")))?;
+            if let Value::Array(values) = query.filter.entry(field.trim()).or_insert(json!([])) {
+                values.push(value.into());
+            }
+        }
+        let index = DocIndex::open(&self.index)?;
+        query.reranker = self.reranker.as_ref().map(|name| encoders.reranker(name)).transpose()?;
+        Ok((
+            if query.ranking == Ranking::Bm25 {
+                index
+            } else {
+                index.with_embedder(&encoders, self.embedder.as_deref())?
+            },
+            query,
+        ))
+    }
+}
+
+pub(crate) async fn docs(command: Command) -> Result<Verdict> {
+    match command {
+        Command::Index(arguments) => index(arguments).await,
+        Command::Search { lookup, device } => search(&lookup, &device).await,
+        Command::Call { lookup, model, placement, min_similarity } => {
+            call(&lookup, &model, &placement, min_similarity).await
+        }
+    }
+}
+
+async fn index(IndexArguments { paths, out, embedder, text, name, group, device }: IndexArguments) -> Result<Verdict> {
+    let mut fields = Fields::default();
+    (fields.text, fields.name, fields.group) = (text, name, group);
+    let documents = read_documents(&paths, &fields)?;
+    let (index, changes) = DocIndex::update(&out, documents, &LocalEncoders::new(device), embedder.as_deref()).await?;
+    let (count, out) = (index.documents().len(), out.display());
+    output::print(format!(
+        "{out} has {count} documents: {} embedded, {} kept, {} dropped",
+        changes.embedded, changes.kept, changes.dropped
+    ))?;
+    Ok(Verdict::Yes)
+}
+
+async fn search(lookup: &Lookup, device: &str) -> Result<Verdict> {
+    let (index, query) = lookup.open(device)?;
+    let hits = index.search(&query).await?;
+    if lookup.json {
+        output::print(format!("{:#}", json!(hits)))?;
+    }
+    for hit in hits.iter().filter(|_| !lookup.json) {
+        let heading = format!("{:.3}  {}  ({})", hit.score, hit.document.label(), hit.document.source);
+        output::print(format!("{}\n       {}", output::plain(&heading), output::plain(&hit.document.summary(110))))?;
+    }
+    if hits.is_empty() {
+        output::note("no document matches");
+    }
+    Ok(if hits.is_empty() { Verdict::No } else { Verdict::Yes })
+}
+
+async fn call(lookup: &Lookup, model: &str, placement: &Placement, min_similarity: f32) -> Result<Verdict> {
+    let ((index, query), mut options) = (lookup.open(&placement.device)?, CallOptions::default());
+    options.min_similarity = min_similarity;
+    let call = index.call(&query, &placement.open(model)?, options).await?;
+    match &call {
+        _ if lookup.json => output::print(format!("{:#}", json!(call)))?,
+        Some(call) => {
+            output::print(format!("{}\n# from {}", output::plain(&call.text), output::plain(&call.document.source)))?
+        }
+        None => {
+            output::note("nothing in the documentation fits this request; --min-similarity sets how close it must be")
+        }
+    }
+    Ok(if call.is_some() { Verdict::Yes } else { Verdict::No })
+}

@@ -1,0 +1,183 @@
+//! From texts to vectors or scores, as a checkpoint's sentence-transformers files say.
+
+use branchwise_lm::{Error, Result, Role};
+use serde_json::Value;
+use tch::{Device, Kind, TchError, Tensor};
+use tokenizers::{EncodeInput, Encoding, Tokenizer, TruncationParams};
+
+use super::network::Network;
+use super::service::Input;
+use crate::checkpoint::Source;
+use crate::torch_message;
+
+#[derive(Clone, Copy)]
+enum Pooling {
+    First,
+    Max,
+    Mean,
+    MeanSqrtLength,
+    Last,
+}
+
+/// Each with its key and its name in a pooling module's `config.json`, in the order in which they are joined.
+const POOLINGS: [(Pooling, &str, &str); 5] = [
+    (Pooling::First, "pooling_mode_cls_token", "cls"),
+    (Pooling::Max, "pooling_mode_max_tokens", "max"),
+    (Pooling::Mean, "pooling_mode_mean_tokens", "mean"),
+    (Pooling::MeanSqrtLength, "pooling_mode_mean_sqrt_len_tokens", "mean_sqrt_len_tokens"),
+    (Pooling::Last, "pooling_mode_lasttoken", "lasttoken"),
+];
+
+pub(super) struct Pipeline {
+    tokenizer: Tokenizer,
+    lower_case: bool,
+    /// For queries and for documents: the prefix, and the tokens that pooling leaves out.
+    prefixes: [(String, usize); 2],
+    network: Network,
+    poolings: Vec<Pooling>,
+    normalise: bool,
+    sigmoid: bool,
+    batch_tokens: usize,
+}
+
+impl Pipeline {
+    /// With mean pooling and nothing else.
+    fn plain(source: &Source, device: Device, classifies: bool) -> Result<Self> {
+        const TOKENIZER: &str = "tokenizer.json";
+        let network = Network::load(source, device, classifies)?;
+        let text = source.text(TOKENIZER)?.ok_or_else(|| source.lacks(TOKENIZER))?;
+        let mut tokenizer: Tokenizer = text.parse().map_err(|error| source.fault(TOKENIZER, error))?;
+        let own = source.json("sentence_bert_config.json")?.unwrap_or_default();
+        let general = source.json("tokenizer_config.json")?.unwrap_or_default();
+        let limit = own["max_seq_length"].as_u64().or(general["model_max_length"].as_u64()).unwrap_or(u64::MAX);
+        let truncation =
+            TruncationParams { max_length: network.max_tokens.min(limit as usize).max(4), ..Default::default() };
+        tokenizer
+            .with_padding(None)
+            .with_truncation(Some(truncation))
+            .map_err(|error| source.fault(TOKENIZER, error))?;
+        Ok(Self {
+            tokenizer,
+            lower_case: own["do_lower_case"] == true,
+            prefixes: Default::default(),
+            network,
+            poolings: vec![Pooling::Mean],
+            normalise: false,
+            sigmoid: false,
+            batch_tokens: if device.is_cuda() { 32_768 } else { 1024 },
+        })
+    }
+
+    pub(super) fn embedder(source: &Source, device: Device) -> Result<Self> {
+        const MODULES: &str = "modules.json";
+        let (mut pipeline, mut pools_prefix) = (Self::plain(source, device, false)?, true);
+        for module in source.json(MODULES)?.unwrap_or_default().as_array().into_iter().flatten() {
+            match module["type"].as_str().and_then(|name| name.rsplit('.').next()).unwrap_or_default() {
+                "Transformer" => {}
+                "Normalize" => pipeline.normalise = true,
+                "Pooling" => {
+                    let file = format!("{}/config.json", module["path"].as_str().unwrap_or_default());
+                    let config = source.required_json(&file)?;
+                    let chosen =
+                        POOLINGS.iter().filter(|(_, key, name)| config[key] == true || config["pooling_mode"] == *name);
+                    pipeline.poolings = chosen.map(|pooling| pooling.0).collect();
+                    pools_prefix = config["include_prompt"] != false;
+                    if pipeline.poolings.is_empty() || config["pooling_mode_weightedmean_tokens"] == true {
+                        return Err(source.fault(&file, "this pooling is not supported"));
+                    }
+                }
+                other => return Err(source.fault(MODULES, format!("the module `{other}` is not supported"))),
+            }
+        }
+        let config = source.json("config_sentence_transformers.json")?.unwrap_or_default();
+        let default = config["default_prompt_name"].as_str();
+        for (index, names) in [&["query"][..], &["document", "passage", "corpus"]].into_iter().enumerate() {
+            let named = |name: &str| config["prompts"][name].as_str().filter(|text| !text.is_empty());
+            let Some(prefix) = names.iter().copied().chain(default).find_map(named) else { continue };
+            let tokens = pipeline.tokenizer.encode_fast(prefix, true).map_or(0, |it| it.len().saturating_sub(1));
+            pipeline.prefixes[index] = (prefix.into(), if pools_prefix { 0 } else { tokens });
+        }
+        Ok(pipeline)
+    }
+
+    pub(super) fn reranker(source: &Source, device: Device) -> Result<Self> {
+        let config = source.required_json("config.json")?;
+        let own = source.json("config_sentence_transformers.json")?.unwrap_or_default();
+        let named = [
+            &own["activation_fn"],
+            &config["sentence_transformers"]["activation_fn"],
+            &config["sbert_ce_default_activation_function"],
+        ];
+        let sigmoid = named.into_iter().find_map(Value::as_str).is_none_or(|name| name.ends_with("Sigmoid"));
+        Ok(Self { poolings: vec![Pooling::First], sigmoid, ..Self::plain(source, device, true)? })
+    }
+
+    pub(super) fn dimensions(&self) -> usize {
+        self.network.width as usize * self.poolings.len()
+    }
+
+    /// Sorts the texts by length and packs them into batches without padding.
+    pub(super) fn run<'a>(&self, inputs: impl Iterator<Item = &'a Input>) -> Result<Vec<Vec<f32>>> {
+        let clean = |text: &str| if self.lower_case { text.trim().to_lowercase() } else { text.trim().to_owned() };
+        let prepare = |input: &Input| match input {
+            Input::Text(text, role) => {
+                let (prefix, skipped) = &self.prefixes[usize::from(*role == Role::Document)];
+                (EncodeInput::from(clean(&format!("{prefix}{text}"))), *skipped)
+            }
+            Input::Pair(query, document) => ((clean(query), clean(document)).into(), 0),
+        };
+        let (texts, skipped): (Vec<_>, Vec<_>) = inputs.map(prepare).unzip();
+        let encoded = self.tokenizer.encode_batch_fast(texts, true);
+        let encoded = encoded.map_err(|error| Error::Request(format!("cannot tokenise a text: {error}")))?;
+        let mut order: Vec<_> = (0..encoded.len()).collect();
+        order.sort_by_key(|&index| (encoded[index].len(), skipped[index]));
+
+        let (mut outputs, mut rest) = (vec![Vec::new(); order.len()], &order[..]);
+        while !rest.is_empty() {
+            let mut tokens = 0;
+            let fits = |&&index: &&usize| (tokens < self.batch_tokens, tokens += encoded[index].len()).0;
+            let (batch, later) = rest.split_at(rest.iter().take_while(fits).count());
+            let texts: Vec<_> = batch.iter().map(|&index| (&encoded[index], skipped[index])).collect();
+            let rows = self.run_batch(&texts).map_err(|error| Error::Backend(torch_message(&error)))?;
+            if rows.iter().any(|value| !value.is_finite()) {
+                return Err(Error::Backend("the encoder gave NaN; its checkpoint may be damaged".into()));
+            }
+            batch
+                .iter()
+                .zip(rows.chunks(rows.len() / batch.len()))
+                .for_each(|(&index, row)| outputs[index] = row.into());
+            rest = later;
+        }
+        Ok(outputs)
+    }
+
+    fn run_batch(&self, texts: &[(&Encoding, usize)]) -> Result<Vec<f32>, TchError> {
+        let hidden = self.network.forward(&texts.iter().map(|text| text.0).collect::<Vec<_>>())?;
+        let (mut start, mut pooled) = (0, Vec::new());
+        for alike in texts.chunk_by(|a, b| (a.0.len(), a.1) == (b.0.len(), b.1)) {
+            let (count, length) = (alike.len() as i64, alike[0].0.len() as i64);
+            let all = hidden.f_narrow(0, start, count * length)?.f_view([count, length, -1])?;
+            let skipped = (alike[0].1 as i64).min(length - 1);
+            let own = all.f_narrow(1, skipped, length - skipped)?;
+            let pool = |pooling: &Pooling| match pooling {
+                Pooling::First => all.f_select(1, 0),
+                Pooling::Last => all.f_select(1, -1),
+                Pooling::Max => own.f_amax([1], false),
+                Pooling::Mean => own.f_mean_dim(1, false, Kind::Float),
+                Pooling::MeanSqrtLength => {
+                    own.f_sum_dim_intlist(1, false, Kind::Float)?.f_div_scalar(((length - skipped) as f64).sqrt())
+                }
+            };
+            pooled.push(Tensor::f_cat(&self.poolings.iter().map(pool).collect::<Result<Vec<_>, _>>()?, 1)?);
+            start += count * length;
+        }
+        let mut rows = self.network.classify(Tensor::f_cat(&pooled, 0)?)?;
+        if self.normalise {
+            rows = rows.f_div(&rows.f_norm_scalaropt_dim(2, [1], true)?.f_clamp_min(1e-12)?)?;
+        }
+        if self.sigmoid {
+            rows = rows.f_sigmoid()?;
+        }
+        Vec::try_from(rows.f_flatten(0, -1)?.f_to(Device::Cpu)?)
+    }
+}

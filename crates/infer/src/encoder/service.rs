@@ -1,0 +1,83 @@
+//! An encoder on a thread of its own, which answers all waiting requests in shared batches.
+
+use branchwise_lm::{EmbedderInfo, Error, Result, Role};
+use crossbeam_channel::{Receiver, Sender, unbounded};
+use tch::Device;
+use tokio::sync::oneshot;
+
+use super::pipeline::Pipeline;
+use crate::checkpoint::Source;
+use crate::device::{parse_device, use_threads};
+
+/// A long request is sent in parts of this many texts, so that it can be cancelled and others get a turn.
+const PART: usize = 512;
+
+pub(super) enum Input {
+    Text(String, Role),
+    /// A query and a document.
+    Pair(String, String),
+}
+
+struct Request {
+    inputs: Vec<Input>,
+    reply: oneshot::Sender<Result<Vec<Vec<f32>>>>,
+}
+
+/// The thread ends when this is dropped.
+pub(super) struct Service {
+    pub(super) info: EmbedderInfo,
+    outbox: Sender<Request>,
+}
+
+fn crashed<E>(_: E) -> Error {
+    Error::Backend("the encoder crashed".into())
+}
+
+impl Service {
+    pub(super) fn start(
+        name: &str,
+        revision: Option<&str>,
+        device: &str,
+        load: fn(&Source, Device) -> Result<Pipeline>,
+    ) -> Result<Self> {
+        let (name, revision, device) = (name.to_owned(), revision.map(str::to_owned), parse_device(device)?);
+        let open = move || {
+            let source = Source::open(&name, revision.as_deref(), "config.json")?;
+            let (pipeline, mut info) = (load(&source, device)?, EmbedderInfo::default());
+            (info.name, info.revision, info.digest) = (name, source.revision(), source.digest()?);
+            info.dimensions = pipeline.dimensions();
+            Ok((pipeline, info))
+        };
+        let ((outbox, inbox), (tell_loaded, loaded)) = (unbounded(), unbounded());
+        let thread = std::thread::Builder::new().name("branchwise-encoder".into()).spawn(move || {
+            let _no_grad = tch::no_grad_guard();
+            use_threads(None);
+            match open() {
+                Ok((pipeline, info)) => drop(tell_loaded.send(Ok(info)).map(|()| serve(&pipeline, &inbox))),
+                Err(error) => drop(tell_loaded.send(Err(error))),
+            }
+        });
+        thread.map_err(|error| Error::Load(format!("cannot start the encoder's thread: {error}")))?;
+        Ok(Self { info: loaded.recv().map_err(crashed)??, outbox })
+    }
+
+    pub(super) async fn ask(&self, inputs: impl Iterator<Item = Input>) -> Result<Vec<Vec<f32>>> {
+        let (mut inputs, mut outputs) = (inputs.peekable(), Vec::new());
+        while inputs.peek().is_some() {
+            let (reply, answer) = oneshot::channel();
+            self.outbox.send(Request { inputs: inputs.by_ref().take(PART).collect(), reply }).map_err(crashed)?;
+            outputs.extend(answer.await.map_err(crashed)??);
+        }
+        Ok(outputs)
+    }
+}
+
+fn serve(pipeline: &Pipeline, inbox: &Receiver<Request>) {
+    while let Ok(first) = inbox.recv() {
+        let requests: Vec<_> = [first].into_iter().chain(inbox.try_iter()).filter(|it| !it.reply.is_closed()).collect();
+        let mut outputs = pipeline.run(requests.iter().flat_map(|request| &request.inputs)).map(Vec::into_iter);
+        for Request { inputs, reply } in requests {
+            let _ = reply.send(outputs.as_mut().map(|all| all.take(inputs.len()).collect()).map_err(|it| it.clone()));
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! Building and updating an index.
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use branchwise_lm::{Embedder, EmbedderInfo, Encoders, Role};
+use serde::Serialize;
+
+use crate::ranking::Words;
+use crate::vectors::{DEFAULT_EFFORT, Vectors, normalise};
+use crate::{DEFAULT_EMBEDDER, Document, Result, bad_input, store};
+
+/// Documents with their vectors and their words.
+pub struct DocIndex {
+    documents: Vec<Document>,
+    pub(crate) vectors: Vectors,
+    /// `None` for the user's own vectors.
+    pub(crate) embedder_info: Option<EmbedderInfo>,
+    embedder: Option<Arc<dyn Embedder>>,
+    words: OnceLock<Words>,
+}
+
+/// What indexing again had to do, in documents.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Changes {
+    /// Those that were new or changed.
+    pub embedded: usize,
+    /// Those whose vectors were taken over.
+    pub kept: usize,
+    /// Those of the old index that are gone or changed.
+    pub dropped: usize,
+}
+
+impl DocIndex {
+    pub(crate) fn assemble(documents: Vec<Document>, vectors: Vectors, embedder_info: Option<EmbedderInfo>) -> Self {
+        Self { documents, vectors, embedder_info, embedder: None, words: OnceLock::new() }
+    }
+
+    /// Embeds documents. For thousands of them, this blocks while it builds the graph.
+    pub async fn build(documents: Vec<Document>, embedder: Arc<dyn Embedder>) -> Result<Self> {
+        Ok(Self::rebuild(documents, embedder, None).await?.0)
+    }
+
+    /// Brings the index at `path` up to date with `documents`, or creates it. Only what has changed is embedded.
+    /// Without a name, the embedder is that of the old index, or else the default. This blocks.
+    pub async fn update(
+        path: &Path,
+        documents: Vec<Document>,
+        encoders: &dyn Encoders,
+        embedder: Option<&str>,
+    ) -> Result<(Self, Changes)> {
+        store::check_replaceable(path)?;
+        let old = path.metadata().is_ok_and(|file| file.len() > 0).then(|| Self::open(path)).transpose()?;
+        let embedder = match (embedder, old.as_ref().and_then(|old| old.embedder_info.as_ref())) {
+            (None, Some(info)) => encoders.embedder(&info.name, info.revision.as_deref())?,
+            (name, _) => encoders.embedder(name.unwrap_or(DEFAULT_EMBEDDER), None)?,
+        };
+        let (index, changes) = Self::rebuild(documents, embedder, old).await?;
+        index.save(path)?;
+        Ok((index, changes))
+    }
+
+    async fn rebuild(
+        documents: Vec<Document>,
+        embedder: Arc<dyn Embedder>,
+        old: Option<Self>,
+    ) -> Result<(Self, Changes)> {
+        if documents.is_empty() {
+            return Err(bad_input("there are no documents to index"));
+        }
+        let (info, old_count) = (embedder.info(), old.as_ref().map_or(0, |old| old.documents.len()));
+        let old = old.filter(|old| old.embedder_info.as_ref().is_some_and(|it| it.digest == info.digest));
+        let texts: Vec<_> = documents.iter().map(Document::searched_text).collect();
+        let old_texts: Vec<_> = old.iter().flat_map(|old| &old.documents).map(Document::searched_text).collect();
+        let mut known: HashMap<_, _> = old
+            .iter()
+            .flat_map(|old| old_texts.iter().enumerate().map(|(row, text)| (text, old.vectors.row(row))))
+            .collect();
+
+        let (kept, mut seen) = (texts.iter().filter(|text| known.contains_key(text)).count(), HashSet::new());
+        let missing: Vec<_> = texts.iter().filter(|text| seen.insert(*text) && !known.contains_key(text)).collect();
+        let dropped = old_count - old_texts.iter().filter(|text| seen.contains(text)).count();
+        let embedded = embedder.embed(missing.iter().map(|text| text.to_string()).collect(), Role::Document).await?;
+        known.extend(missing.into_iter().zip(embedded.iter().map(Vec::as_slice)));
+        let values = texts.iter().filter_map(|text| known.get(text).copied()).flatten().copied().collect();
+        let vectors = match old {
+            Some(old) if old_texts == texts => old.vectors,
+            _ => Vectors::new(values, texts.len())?,
+        };
+        let index = Self { embedder: Some(embedder), ..Self::assemble(documents, vectors, Some(info)) };
+        Ok((index, Changes { embedded: texts.len() - kept, kept, dropped }))
+    }
+
+    /// Indexes the user's own vectors: one for each document, laid end to end. This blocks.
+    pub fn from_vectors(documents: Vec<Document>, vectors: Vec<f32>) -> Result<Self> {
+        let vectors = Vectors::new(vectors, documents.len())?;
+        Ok(Self::assemble(documents, vectors, None))
+    }
+
+    /// Loads the embedder that made its vectors: by the stored name, or by `name` if it has moved. This blocks.
+    pub fn with_embedder(self, encoders: &dyn Encoders, name: Option<&str>) -> Result<Self> {
+        let Some(info) = &self.embedder_info else { return Ok(self) };
+        let name = name.unwrap_or(&info.name);
+        let embedder = encoders.embedder(name, info.revision.as_deref().filter(|_| name == info.name))?;
+        match embedder.info().digest {
+            digest if digest == info.digest => Ok(Self { embedder: Some(embedder), ..self }),
+            digest => Err(bad_input(format!(
+                "the index was made with {} ({}), but {name} has other weights ({digest}); index the documents again",
+                info.name, info.digest
+            ))),
+        }
+    }
+
+    /// The documents, in the order in which they were given.
+    pub fn documents(&self) -> &[Document] {
+        &self.documents
+    }
+
+    /// The positions of the `k` documents nearest to a vector, with their cosines, best first. In an index of more than
+    /// a thousand documents, a higher `effort` (by default 64) misses fewer and takes longer.
+    pub fn nearest(&self, vector: &[f32], k: usize, effort: Option<usize>) -> Result<Vec<(usize, f32)>> {
+        Ok(self.vectors.nearest(&self.unit(vector.into())?, k, effort.unwrap_or(DEFAULT_EFFORT).max(1)))
+    }
+
+    pub(crate) fn unit(&self, mut vector: Vec<f32>) -> Result<Vec<f32>> {
+        let (given, own) = (vector.len(), self.vectors.matrix.ncols());
+        if given != own {
+            return Err(bad_input(format!("the query has {given} dimensions, and the index has {own}")));
+        }
+        normalise(&mut vector).map_err(|cause| bad_input(format!("the query's vector {cause}")))?;
+        Ok(vector)
+    }
+
+    pub(crate) async fn embed_query(&self, text: &str) -> Result<Vec<f32>> {
+        let missing = || bad_input("this index has no embedder: search it by a vector, or with the ranking bm25");
+        Ok(self.embedder.as_ref().ok_or_else(missing)?.embed(vec![text.into()], Role::Query).await?.concat())
+    }
+
+    pub(crate) fn words(&self) -> &Words {
+        self.words.get_or_init(|| Words::new(&self.documents))
+    }
+}

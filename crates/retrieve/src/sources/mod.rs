@@ -1,0 +1,77 @@
+//! Reading documentation. A file's extension, and then its contents, say what it is.
+
+mod openapi;
+mod rows;
+mod schema;
+mod sections;
+
+use std::path::{Path, PathBuf};
+
+use branchwise_input::{at, read_records, read_text};
+use serde_json::Value;
+
+pub use self::rows::{Fields, documents_of};
+use crate::{Document, Result, bad_input};
+
+const PROSE: [&str; 5] = ["md", "markdown", "mdx", "txt", "rst"];
+const DATA: [&str; 7] = ["jsonl", "ndjson", "json", "yaml", "yml", "csv", "tsv"];
+
+fn extension(path: &Path) -> String {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    name.trim_end_matches(".gz").rsplit_once('.').map(|parts| parts.1.to_owned()).unwrap_or_default()
+}
+
+/// The documents in some files and folders. `fields` says how to read rows of JSON Lines or CSV.
+///
+/// In a folder, hidden and git-ignored files are left out, and a data file that holds no documents only gets a warning.
+pub fn read_documents(paths: &[PathBuf], fields: &Fields) -> Result<Vec<Document>> {
+    let mut documents = Vec::new();
+    for path in paths {
+        let before = documents.len();
+        if !path.is_dir() {
+            documents.extend(read_file(path, fields)?);
+        }
+        let walk =
+            path.is_dir().then(|| ignore::WalkBuilder::new(path).parents(false).sort_by_file_name(Ord::cmp).build());
+        for entry in walk.into_iter().flatten() {
+            let file = entry.map_err(at(path.display()))?.into_path();
+            let is_data = DATA.contains(&&*extension(&file));
+            match (file.is_file() && (is_data || PROSE.contains(&&*extension(&file)))).then(|| read_file(&file, fields))
+            {
+                Some(Err(error)) if is_data => tracing::warn!("left out: {error}"),
+                read => documents.extend(read.transpose()?.into_iter().flatten()),
+            }
+        }
+        if documents.len() == before {
+            return Err(bad_input(format!("{} has no documents", path.display())));
+        }
+    }
+    Ok(documents)
+}
+
+fn read_file(path: &Path, fields: &Fields) -> Result<Vec<Document>> {
+    let (file, text, extension) = (path.display().to_string(), read_text(path)?, extension(path));
+    let whole = match &*extension {
+        "yaml" | "yml" => Some(serde_saphyr::from_str::<Value>(&text).map_err(at(&file))?),
+        "json" => serde_json::from_str(&text).ok(),
+        data if DATA.contains(&data) => None,
+        prose if PROSE.contains(&prose) || prose.is_empty() => return Ok(sections::split(path, &text)),
+        _ => {
+            return Err(bad_input(format!(
+                "{file}: the kinds of file are {}",
+                [&PROSE[..], &DATA].concat().join(", ")
+            )));
+        }
+    };
+    let listed = |whole: &Value| {
+        ["tools", "functions"].into_iter().find_map(|key| whole.get(key).filter(|it| it.is_array()).cloned())
+    };
+    let text = match whole {
+        Some(whole) if whole.get("openapi").or(whole.get("swagger")).is_some() => return openapi::read(&file, &whole),
+        Some(whole) => listed(&whole).unwrap_or(whole).to_string(),
+        None => text,
+    };
+    // Only in a CSV file must every row have every field.
+    let required: Vec<_> = fields.text.iter().filter(|_| extension.ends_with("sv")).map(String::as_str).collect();
+    documents_of(read_records(&file, &text, &required)?, fields)
+}

@@ -1,0 +1,111 @@
+//! Markdown and text, split at headings.
+
+use std::path::Path;
+
+use pulldown_cmark::{Event, HeadingLevel, Options, Parser, Tag, TagEnd};
+use serde_json::json;
+
+use crate::Document;
+
+/// An embedder reads only a text's start, so a longer section is split further, between paragraphs if it can be.
+const MAX_BYTES: usize = 1000;
+
+struct Heading {
+    level: HeadingLevel,
+    title: String,
+    place: std::ops::Range<usize>,
+}
+
+/// The headings, and where the text starts after any front matter.
+fn headings(text: &str) -> (Vec<Heading>, usize) {
+    let (mut found, mut start) = (Vec::<Heading>::new(), 0);
+    for (event, place) in Parser::new_ext(text, Options::ENABLE_YAML_STYLE_METADATA_BLOCKS).into_offset_iter() {
+        match (event, found.last_mut().filter(|last| last.place.contains(&place.start))) {
+            (Event::End(TagEnd::MetadataBlock(_)), _) if place.start == 0 => start = place.end,
+            (Event::Start(Tag::Heading { level, .. }), _) => found.push(Heading { level, title: String::new(), place }),
+            (Event::Text(words) | Event::Code(words), Some(heading)) => heading.title.push_str(&words),
+            _ => {}
+        }
+    }
+    (found, start)
+}
+
+pub(super) fn split(path: &Path, text: &str) -> Vec<Document> {
+    let ((headings, mut start), mut trail) = (headings(text), Vec::<&Heading>::new());
+    let (mut documents, mut line, mut counted) = (Vec::new(), 1, 0);
+    for next in headings.iter().map(Some).chain([None]) {
+        let titles: Vec<_> = trail.iter().map(|heading| heading.title.trim()).collect();
+        let end = next.map_or(text.len(), |heading| heading.place.start);
+        while start < end {
+            let rest = text[start..end].trim_start();
+            let part = first_part(rest);
+            start = end - rest.len();
+            line += text[counted..start].matches('\n').count();
+            (counted, start) = (start, start + part.len());
+            let name =
+                titles.last().map_or_else(|| path.file_stem().unwrap_or_default().to_string_lossy(), |&it| it.into());
+            let record = [("file", json!(path.to_string_lossy())), ("line", json!(line)), ("headings", json!(titles))];
+            documents.extend((!part.is_empty()).then(|| Document {
+                name: name.into(),
+                group: titles.join(" > "),
+                text: part.trim_end().into(),
+                source: format!("{}:{line}", path.display()),
+                record: record.into_iter().map(|(key, value)| (key.into(), value)).collect(),
+                api: None,
+            }));
+        }
+        if let Some(heading) = next {
+            trail.retain(|above| above.level < heading.level);
+            trail.push(heading);
+            start = heading.place.end;
+        }
+    }
+    documents
+}
+
+fn first_part(text: &str) -> &str {
+    let end = (0..=MAX_BYTES.min(text.len())).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0);
+    let border = |border: &str| text[..end].rfind(border).filter(|&at| at > MAX_BYTES / 4).map(|at| at + border.len());
+    &text[..["\n\n", "\n", ". ", " "].into_iter().find_map(border).filter(|_| end < text.len()).unwrap_or(end)]
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn sections_know_their_headings_and_lines() {
+        let text =
+            "---\ntitle: x\n---\nIntro\n\n# A `b`\n\none\n```\n# no heading\n```\n\nC\n--\ntwo\n# D\n## E\nthree";
+        let found: Vec<_> = split(Path::new("f.md"), text)
+            .iter()
+            .map(|it| format!("{} {}|{}|{}", it.source, it.group, it.name, it.text))
+            .collect();
+        assert_eq!(
+            found,
+            [
+                "f.md:4 |f|Intro",
+                "f.md:8 A b|A b|one\n```\n# no heading\n```",
+                "f.md:15 A b > C|C|two",
+                "f.md:18 D > E|E|three"
+            ]
+        );
+    }
+
+    proptest! {
+        #[test]
+        fn no_word_is_lost(words in prop::collection::vec("[a-zé]{1,40}(\\. | |\n|\n\n)", 0..200)) {
+            let (text, letters) = (words.concat(), |text: &str| text.replace(char::is_whitespace, ""));
+            let parts: Vec<_> = split(Path::new("f"), &text).into_iter().map(|it| it.text).collect();
+            prop_assert!(parts.iter().all(|part| part.len() <= MAX_BYTES));
+            prop_assert_eq!(letters(&parts.concat()), letters(&text));
+        }
+
+        #[test]
+        fn any_markup_can_be_split(text in "([-#=>`*é \n]|---\n|a){0,60}") {
+            prop_assert!(split(Path::new("f"), &text).iter().all(|it| text.contains(&it.text)));
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! An index as one file.
+//!
+//! In order: the magic bytes; the format as a u32; the BLAKE3 hash of all that follows it; the header's length as a
+//! u64; the header, in JSON; the vectors as f32; the graph as u32, if there is one. Numbers are little-endian.
+
+use std::borrow::Cow;
+use std::path::Path;
+
+use branchwise_input::{at, replace_file};
+use branchwise_lm::EmbedderInfo;
+use serde::{Deserialize, Serialize};
+
+use crate::vectors::{Graph, Vectors};
+use crate::{DocIndex, Document, Result, bad_input};
+
+const MAGIC: &[u8] = b"BRANCHWISE-INDEX";
+const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Header<'a> {
+    embedder: Option<EmbedderInfo>,
+    dimensions: usize,
+    documents: Cow<'a, [Document]>,
+}
+
+impl DocIndex {
+    /// Writes the index. The file is replaced in one step, and only if it is an index already.
+    pub fn save(&self, path: &Path) -> Result<()> {
+        check_replaceable(path)?;
+        let dimensions = self.vectors.matrix.ncols();
+        let header = Header { embedder: self.embedder_info.clone(), dimensions, documents: self.documents().into() };
+        let header = serde_json::to_vec(&header).map_err(at(path.display()))?;
+        let mut bytes = [MAGIC, &FORMAT.to_le_bytes(), &[0; blake3::OUT_LEN]].concat();
+        let body = bytes.len();
+        bytes.extend((header.len() as u64).to_le_bytes().into_iter().chain(header));
+        bytes.extend(self.vectors.values().iter().flat_map(|value| value.to_le_bytes()));
+        bytes.extend(self.vectors.graph.iter().flat_map(Graph::words).flat_map(u32::to_le_bytes));
+        let hash = blake3::hash(&bytes[body..]);
+        bytes[body - blake3::OUT_LEN..body].copy_from_slice(hash.as_bytes());
+        Ok(replace_file(path, bytes)?)
+    }
+
+    /// Reads an index. It can be searched by words and by vectors; for texts, give it [its embedder](Self::with_embedder).
+    pub fn open(path: &Path) -> Result<Self> {
+        let bytes = std::fs::read(path).map_err(at(format!("cannot read {}", path.display())))?;
+        let fail = |cause: &str| bad_input(format!("{} {cause}", path.display()));
+        let damaged = || fail("is damaged or was cut off; delete it and index the documents again");
+        let rest = bytes.strip_prefix(MAGIC).ok_or_else(|| fail("is not a Branchwise index"))?;
+        let (format, rest) = rest.split_first_chunk().ok_or_else(damaged)?;
+        if let format @ (0 | 2..) = u32::from_le_bytes(*format) {
+            return Err(fail(&format!(
+                "has index format {format}, and this version of Branchwise reads format {FORMAT}; upgrade Branchwise"
+            )));
+        }
+        let (hash, body) = rest.split_first_chunk::<{ blake3::OUT_LEN }>().ok_or_else(damaged)?;
+        (blake3::hash(body) == *hash).then(|| read_body(body)).flatten().ok_or_else(damaged)
+    }
+}
+
+pub(crate) fn check_replaceable(path: &Path) -> Result<()> {
+    let (mut start, file) = (Vec::new(), std::fs::File::open(path));
+    let read =
+        file.map(|file| std::io::Read::read_to_end(&mut std::io::Read::take(file, MAGIC.len() as u64), &mut start));
+    match read {
+        Ok(read) if read.is_err() || !MAGIC.starts_with(&start) => {
+            Err(bad_input(format!("{} exists and is not an index, so it is left alone", path.display())))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn read_body(body: &[u8]) -> Option<DocIndex> {
+    let (length, mut rest) = body.split_first_chunk()?;
+    let header = rest.split_off(..usize::try_from(u64::from_le_bytes(*length)).ok()?)?;
+    let Header { embedder, dimensions, documents } = serde_json::from_slice(header).ok()?;
+    let size = documents.len().checked_mul(dimensions).filter(|&size| size > 0)?;
+    let (values, words) = rest.as_chunks().0.split_at_checked(size)?;
+    let values = values.iter().copied().map(f32::from_le_bytes).collect();
+    let matrix = ndarray::Array2::from_shape_vec((documents.len(), dimensions), values).ok()?;
+    let words: Vec<_> = words.iter().copied().map(u32::from_le_bytes).collect();
+    let graph = if words.is_empty() { None } else { Some(Graph::from_words(&words, documents.len())?) };
+    Some(DocIndex::assemble(documents.into(), Vectors { matrix, graph }, embedder))
+}

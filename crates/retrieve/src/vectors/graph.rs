@@ -1,0 +1,161 @@
+//! A hierarchical navigable small world (Malkov and Yashunin 2018).
+//!
+//! hnsw_rs builds it, and its links are then copied into flat arrays, which are what is stored and searched. Its own
+//! search takes a lock and allocates for each neighbour, and its loader ends the process on a damaged file.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use hnsw_rs::prelude::{Distance, Hnsw};
+use rayon::prelude::*;
+
+use super::similarity::{dot, prefetch};
+use super::{DEFAULT_EFFORT, Vectors, best};
+
+const CONNECTIONS: usize = 16;
+const BUILD_EFFORT: usize = 200;
+const MAX_LAYERS: usize = 16;
+/// A new link can turn another search aside, so the check for lost vectors is repeated.
+const REPAIRS: usize = 8;
+
+pub(crate) struct Graph {
+    entry: u32,
+    /// From the one that has all rows upwards.
+    layers: Vec<Layer>,
+}
+
+/// Row `i` is linked to `targets[starts[i]..starts[i + 1]]`.
+struct Layer {
+    starts: Vec<u32>,
+    targets: Vec<u32>,
+}
+
+impl Layer {
+    fn new(links: &[Vec<u32>]) -> Self {
+        let ends = links.iter().scan(0, |end, links| Some((*end += links.len() as u32, *end).1));
+        Self { starts: std::iter::once(0).chain(ends).collect(), targets: links.concat() }
+    }
+
+    fn links(&self, row: u32) -> &[u32] {
+        &self.targets[self.starts[row as usize] as usize..self.starts[row as usize + 1] as usize]
+    }
+}
+
+struct Cosine;
+
+impl Distance<f32> for Cosine {
+    /// hnsw_rs panics on a distance that rounding has made negative.
+    fn eval(&self, a: &[f32], b: &[f32]) -> f32 {
+        (1.0 - dot(a, b)).max(0.0)
+    }
+}
+
+/// A row with a key that orders as its similarity does.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Scored(u32, u32);
+
+impl Scored {
+    /// The bits of positive floats order as the floats do.
+    fn new(similarity: f32, row: u32) -> Self {
+        Self((similarity + 2.0).to_bits(), row)
+    }
+}
+
+impl Graph {
+    pub(super) fn build(vectors: &Vectors) -> Self {
+        let count = vectors.matrix.nrows();
+        let built = Hnsw::new(CONNECTIONS, count, MAX_LAYERS, BUILD_EFFORT, Cosine);
+        // Threads that start on an empty graph would not see each other's points.
+        (0..count.min(256)).for_each(|row| built.insert_slice((vectors.row(row), row)));
+        (256..count).into_par_iter().for_each(|row| built.insert_slice((vectors.row(row), row)));
+
+        let top = usize::from(built.get_max_level_observed());
+        let (mut links, mut entry) = (vec![vec![Vec::new(); count]; top + 1], 0);
+        for point in built.get_point_indexation() {
+            let (row, level) = (point.get_origin_id(), usize::from(point.get_point_id().0));
+            for (layer, neighbours) in links.iter_mut().zip(point.get_neighborhood_id()).take(level + 1) {
+                layer[row] = neighbours.iter().map(|neighbour| neighbour.d_id as u32).collect();
+            }
+            entry = if level == top { row as u32 } else { entry };
+        }
+        let mut graph = Self { entry, layers: links.iter().map(|layer| Layer::new(layer)).collect() };
+        for _ in 0..REPAIRS {
+            let lost: Vec<_> =
+                (0..count).into_par_iter().filter_map(|row| Some((graph.lost_at(vectors, row)?, row))).collect();
+            if lost.is_empty() {
+                break;
+            }
+            lost.into_iter().for_each(|(from, row)| links[0][from].push(row as u32));
+            graph.layers[0] = Layer::new(&links[0]);
+        }
+        graph
+    }
+
+    /// If a search for a row's own vector misses it, the nearest row that it does reach.
+    fn lost_at(&self, vectors: &Vectors, row: usize) -> Option<usize> {
+        let (own, found) = (vectors.row(row), self.search(vectors, vectors.row(row), DEFAULT_EFFORT));
+        // Among more copies of a vector than a search keeps, no link would help.
+        let only_copies = found.len() == DEFAULT_EFFORT && found.iter().all(|it| vectors.row(it.0) == own);
+        (!only_copies && found.iter().all(|it| it.0 != row)).then(|| best(found, 1)[0].0)
+    }
+
+    /// Up to `effort` rows near the query, with their cosines, in no order.
+    pub(super) fn search(&self, vectors: &Vectors, query: &[f32], effort: usize) -> Vec<(usize, f32)> {
+        let score = |row: u32| Scored::new(vectors.similarity(row as usize, query), row);
+        let mut nearest = score(self.entry);
+        for layer in self.layers[1..].iter().rev() {
+            while let Some(next) =
+                layer.links(nearest.1).iter().map(|&row| score(row)).max().filter(|it| it.0 > nearest.0)
+            {
+                nearest = next;
+            }
+        }
+        let mut seen = vec![0u64; vectors.matrix.nrows().div_ceil(64)];
+        let mut is_new = |&row: &u32| {
+            let (word, bit) = (&mut seen[row as usize / 64], 1 << (row % 64));
+            (*word & bit == 0, *word |= bit).0
+        };
+        is_new(&nearest.1);
+        let (mut open, mut kept) = (BinaryHeap::from([nearest]), BinaryHeap::from([Reverse(nearest)]));
+        let mut new = Vec::new();
+        let floor =
+            |kept: &BinaryHeap<Reverse<Scored>>| kept.peek().filter(|_| kept.len() >= effort).map_or(0, |it| it.0.0);
+        while let Some(next) = open.pop().filter(|next| next.0 >= floor(&kept)) {
+            new.clear();
+            new.extend(self.layers[0].links(next.1).iter().copied().filter(&mut is_new));
+            for (index, &row) in new.iter().enumerate() {
+                if let Some(&following) = new.get(index + 1) {
+                    prefetch(vectors.row(following as usize));
+                }
+                let scored = score(row);
+                if scored.0 > floor(&kept) {
+                    open.push(scored);
+                    kept.push(Reverse(scored));
+                    if kept.len() > effort {
+                        kept.pop();
+                    }
+                }
+            }
+        }
+        kept.into_iter().map(|Reverse(Scored(key, row))| (row as usize, f32::from_bits(key) - 2.0)).collect()
+    }
+
+    /// The entry, and then each layer's starts and targets.
+    pub(crate) fn words(&self) -> impl Iterator<Item = u32> {
+        let layers = self.layers.iter().flat_map(|layer| layer.starts.iter().chain(&layer.targets));
+        std::iter::once(self.entry).chain(layers.copied())
+    }
+
+    /// Reads what [`words`](Self::words) gave. `None` if that is no graph of `count` rows.
+    pub(crate) fn from_words(words: &[u32], count: usize) -> Option<Self> {
+        let ((&entry, mut rest), mut layers) = (words.split_first()?, Vec::new());
+        while !rest.is_empty() {
+            let starts = rest.split_off(..=count).filter(|starts| starts.is_sorted())?;
+            let targets = rest.split_off(..starts[count] as usize)?;
+            layers.push(Layer { starts: starts.into(), targets: targets.into() });
+        }
+        let is_sound =
+            layers.iter().flat_map(|layer| &layer.targets).chain([&entry]).all(|&row| (row as usize) < count);
+        (is_sound && !layers.is_empty()).then_some(Self { entry, layers })
+    }
+}

@@ -1,0 +1,261 @@
+//! Several dependent API calls, planned backwards from the request.
+//!
+//! A state is the calls chosen so far. At each node the retriever proposes the actions: first the APIs that might
+//! serve the request, and then those that might return an argument that is still missing.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use branchwise_lm::{Encoders, Prompt};
+use branchwise_retrieve::{DocIndex, Document, Query};
+use branchwise_search::{Action, Context, HookError, NodeId, Problem, Settings, Step};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Library, Shelf, check_paired};
+use crate::rewards::{Offer, PolicyPrompts, Rewards, Scorer, Verdict};
+use crate::{
+    Attempt, Record, Report, Result, Solver, TASK_KEYS, Table, Task, parse_table, read_or_sample, read_records,
+};
+
+/// `relevance` is how far an API's score falls short of the best one retrieved with it.
+const WEIGHTS: &[(&str, f64)] = &[("likelihood", 0.1), ("relevance", 1.0), ("call", -0.02)];
+
+/// The keys of `[task]`.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Options {
+    docs: Option<String>,
+    problems: Option<String>,
+}
+
+/// An arm's own keys.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ArmKeys {
+    k: Option<usize>,
+    embedder: Option<String>,
+}
+
+struct Request {
+    text: String,
+    /// The names of the values that the user has.
+    given: BTreeSet<String>,
+    /// The APIs of the right plan. Only the grading sees them.
+    gold: BTreeSet<String>,
+}
+
+#[derive(Clone)]
+pub(crate) struct ApiPlan {
+    library: Arc<Library>,
+    requests: Arc<Vec<Request>>,
+}
+
+impl ApiPlan {
+    pub(crate) fn load(options: &Table, base: &Path, encoders: Arc<dyn Encoders>) -> Result<Self> {
+        let Options { docs, problems } = parse_table(options, TASK_KEYS)?;
+        check_paired(&docs, &problems)?;
+        let library = Library::read(base, docs.as_deref(), include_str!("../../assets/api_plan/docs.jsonl"), encoders)?;
+        let (file, text) = read_or_sample(base, problems.as_deref(), include_str!("../../assets/api_plan/sample.csv"))?;
+        let read = |record: &Record| {
+            let names = |field: &str| {
+                record.fields[field]
+                    .split([',', '\n'])
+                    .map(str::trim)
+                    .filter(|it| !it.is_empty())
+                    .map(str::to_owned)
+                    .collect()
+            };
+            let request =
+                Request { text: record.fields["request"].clone(), given: names("given"), gold: names("calls") };
+            match request.gold.iter().find(|name| library.documents.iter().all(|document| document.name != **name)) {
+                Some(unknown) => Err(record.error(format!("no API is named `{unknown}`"))),
+                None => Ok(request),
+            }
+        };
+        let requests =
+            read_records(&file, &text, &["request", "given", "calls"])?.iter().map(read).collect::<Result<_, _>>()?;
+        Ok(Self { library: Arc::new(library), requests: Arc::new(requests) })
+    }
+}
+
+impl Task for ApiPlan {
+    fn problems(&self) -> Vec<String> {
+        (1..=self.requests.len()).map(|number| number.to_string()).collect()
+    }
+
+    fn solver(&self, arm: &Table) -> Result<Arc<dyn Solver>> {
+        let (rewards, ArmKeys { k, embedder }) = Rewards::read(arm)?;
+        let (rewards, shelf) =
+            (rewards.with_defaults(WEIGHTS, Verdict::Logprob)?, self.library.shelf(embedder.as_deref())?);
+        Ok(Arc::new(Planner { requests: self.requests.clone(), shelf, rewards, k: k.unwrap_or(8) }))
+    }
+
+    fn difficulty(&self, count: usize) -> Option<(&'static str, Vec<f64>)> {
+        Some(("calls in the right plan", self.requests.iter().take(count).map(|it| it.gold.len() as f64).collect()))
+    }
+}
+
+struct Planner {
+    requests: Arc<Vec<Request>>,
+    shelf: Arc<Shelf>,
+    rewards: Rewards,
+    k: usize,
+}
+
+#[async_trait]
+impl Solver for Planner {
+    fn models(&self) -> Vec<String> {
+        self.rewards.models(None)
+    }
+
+    fn scoring_models(&self) -> Vec<String> {
+        self.rewards.scoring_models()
+    }
+
+    fn resolved(&self) -> Table {
+        self.rewards.resolved(json!({"k": self.k, "embedder": self.shelf.embedder.info()}))
+    }
+
+    fn given(&self, _: &Settings) -> Vec<String> {
+        vec!["the names of the values that the user has".into()]
+    }
+
+    async fn solve(&self, index: usize, attempt: Attempt) -> Result<Report> {
+        let Request { text, given, gold } = &self.requests[index];
+        let (index, scorer) = (self.shelf.index().await?, self.rewards.scorer(&attempt)?);
+        let chaining = Chaining { request: text, given, index, k: self.k, scorer };
+        let outcome = attempt.search(&chaining).await?;
+        let is_right = |path: &[NodeId]| {
+            let names = outcome.tree.end_state(path).iter().map(|call| call.name.clone());
+            outcome.tree.ends_at_goal(path) && names.collect::<BTreeSet<_>>() == *gold
+        };
+        let program = |calls: &Vec<_>| chaining.program(calls);
+        Ok(Report::new(&outcome, attempt.settings.backup, is_right, program, |offer| offer.action.0.name.clone()))
+    }
+}
+
+fn required(call: &Document) -> impl Iterator<Item = (&str, &Value)> {
+    let parameters = call.api.iter().map(|api| &api.parameters);
+    parameters.flat_map(|schema| {
+        let names = schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        names.map(|name| (name, &schema["properties"][name]))
+    })
+}
+
+fn returns(call: &Document, name: &str) -> bool {
+    call.api.as_ref().is_some_and(|api| api.returns["properties"].get(name).is_some())
+}
+
+struct Chaining<'a> {
+    request: &'a str,
+    given: &'a BTreeSet<String>,
+    index: &'a DocIndex,
+    k: usize,
+    scorer: Scorer<'a>,
+}
+
+impl<'a> Chaining<'a> {
+    /// The calls in an order in which they can run, as far as there is one.
+    fn runnable(&self, calls: &[&'a Document]) -> Vec<&'a Document> {
+        let mut ordered: Vec<&Document> = Vec::new();
+        loop {
+            let is_known = |name: &str| self.given.contains(name) || ordered.iter().any(|it| returns(it, name));
+            let mut waiting = calls.iter().filter(|call| !ordered.contains(call));
+            match waiting.find(|call| required(call).all(|(name, _)| is_known(name))) {
+                Some(next) => ordered.push(next),
+                None => return ordered,
+            }
+        }
+    }
+
+    /// The first argument that is neither given nor returned by another of the calls.
+    fn missing(&self, calls: &[&'a Document]) -> Option<(&'a str, &'a Value)> {
+        let needs = calls.iter().flat_map(|&call| required(call).map(move |need| (call, need)));
+        let is_met = |call: &Document, name: &str| {
+            self.given.contains(name) || calls.iter().any(|&it| it != call && returns(it, name))
+        };
+        needs.filter(|(call, need)| !is_met(call, need.0)).map(|it| it.1).next()
+    }
+
+    /// One call a line, with `$N.name` for what line N returns and `?` for what is missing.
+    fn program(&self, calls: &[&'a Document]) -> String {
+        let mut ordered = self.runnable(calls);
+        ordered.extend(calls.iter().rev().filter(|call| !ordered.contains(call)).collect::<Vec<_>>());
+        let argument = |(name, _): (&str, _)| match ordered.iter().position(|call| returns(call, name)) {
+            _ if self.given.contains(name) => name.to_owned(),
+            Some(line) => format!("${}.{name}", line + 1),
+            None => format!("{name}=?"),
+        };
+        let line = |call: &&'a Document| {
+            format!("{}({})", call.name, required(call).map(argument).collect::<Vec<_>>().join(", "))
+        };
+        ordered.iter().map(line).collect::<Vec<_>>().join("\n")
+    }
+}
+
+/// An API, with its relevance.
+type Choice<'a> = (&'a Document, f64);
+
+/// What is needed, and the APIs on offer.
+struct Need(String, String);
+
+impl PolicyPrompts<Choice<'_>> for Need {
+    fn before_action(&self, with_goal: bool) -> Prompt {
+        format!("{}\nNeeded: {}\nThe API for it:", self.1, if with_goal { &self.0 } else { "anything" }).into()
+    }
+
+    fn continuation(&self, choice: &Choice<'_>) -> String {
+        format!(" {}\n", choice.0.name)
+    }
+
+    fn before_verdict(&self, choice: &Choice<'_>) -> String {
+        format!("Needed: {}\nAPI: {}\nThis choice is", self.0, choice.0.text)
+    }
+}
+
+impl<'a> Problem for Chaining<'a> {
+    type State = Vec<&'a Document>;
+    type Action = Offer<Choice<'a>>;
+    type Key = ();
+
+    async fn initial(&self) -> Result<Self::State, HookError> {
+        Ok(Vec::new())
+    }
+
+    async fn actions(&self, calls: &Self::State, _: Context) -> Result<Vec<Action<Self::Action>>, HookError> {
+        let missing = self.missing(calls);
+        let need = missing.map_or(self.request.into(), |(name, schema)| {
+            format!("Find the {}. {}", name.replace('_', " "), schema["description"].as_str().unwrap_or_default())
+        });
+        let mut hits = self.index.search(&Query::new(need.trim(), self.k)).await?;
+        hits.retain(|hit| {
+            !calls.contains(&hit.document) && missing.map_or(calls.is_empty(), |it| returns(hit.document, it.0))
+        });
+        let listed = hits.iter().map(|hit| format!("{}: {}\n", hit.document.name, hit.document.summary(200))).collect();
+        let choices = hits.iter().map(|hit| (hit.document, f64::from(hit.score - hits[0].score))).collect();
+        let mut offers = self.scorer.offers(choices, &Need(need, listed)).await?;
+        offers.iter_mut().for_each(|it| it.prior += self.scorer.rewards.weight("relevance") * it.action.action.1);
+        Ok(offers)
+    }
+
+    async fn step(
+        &self,
+        calls: &Self::State,
+        offer: &Self::Action,
+        _: Context,
+    ) -> Result<Step<Self::State>, HookError> {
+        let calls = [&calls[..], &[offer.action.0]].concat();
+        let is_whole = self.runnable(&calls).len() == calls.len();
+        let step =
+            self.scorer.add(self.scorer.add(Step::new(calls).goal(is_whole), "relevance", offer.action.1), "call", 1.0);
+        let words = |calls: &Self::State| (self.request.into(), calls.iter().map(|call| call.name.clone()).collect());
+        self.scorer.complete(step, &offer.opinion, words).await
+    }
+
+    fn answer(&self, calls: &Self::State) -> Option<String> {
+        Some(self.program(calls))
+    }
+}

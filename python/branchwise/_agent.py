@@ -1,0 +1,162 @@
+"""Tool-using agents."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from . import _native
+from ._algorithms import Algorithm
+from ._calls import call_soon
+from ._engine import Engine
+from ._errors import InputError
+from ._futures import hook_loop, refuse_in_hook, start, to_json, wait
+from ._report import Report
+from ._tools import Tool
+
+
+@dataclass(frozen=True)
+class Question:
+    """Something that an agent cannot decide alone.
+
+    Attributes:
+        kind: "approve" (may this irreversible call run?), "outcome" (did this call, during which the run was killed,
+            take effect?) or "plan" (may this plan be carried out?).
+        preview: The call or the plan, in words.
+    """
+
+    kind: str
+    preview: str
+
+
+@dataclass
+class AgentResult:
+    """How an agent's run ended, and its best state. A notebook draws its searches.
+
+    Attributes:
+        stop: One of verified, steps, tokens, seconds, cycle, exhausted, needs_approval and unknown_outcome.
+        diff: What the best state changes, as a unified diff.
+        applied: Whether that has been written to the workspace.
+        verifier_output: What the verifier said of the best state.
+        steps: The steps taken on all branches.
+        refused: Those of them that were refused before anything ran.
+        tokens_distinct: The distinct tokens of its searches.
+        question: What it waits for, if it stopped to ask.
+        folder: The folder of its journal.
+        turns: The steps that lead to the best state, each with its `call` and `result`.
+        reflections: What the model drew from its failures.
+        plans: Each plan that was made.
+        transitions: How often each tool was followed by each other one.
+        suggested_tools: Fused tools that would have saved at least three steps.
+    """
+
+    stop: str
+    diff: str
+    applied: bool
+    verifier_output: str
+    steps: int
+    refused: int
+    tokens_distinct: int
+    question: Question | None
+    folder: Path
+    turns: list[dict[str, Any]] = field(repr=False)
+    reflections: list[str] = field(repr=False)
+    plans: list[list[dict[str, Any]]] = field(repr=False)
+    transitions: dict[str, dict[str, int]] = field(repr=False)
+    suggested_tools: list[str] = field(repr=False)
+    _finished: _native.Finished = field(repr=False)
+
+    def apply(self) -> None:
+        """Write the diff to the workspace, unless one of its files has changed since it was read."""
+        self._finished.apply()
+        self.applied = True
+
+    def _repr_html_(self) -> str | None:
+        page = self.folder / "report.html"
+        return Report(page.read_text(encoding="utf-8"))._repr_html_() if page.exists() else None
+
+
+def agent(
+    goal: str,
+    engine: Engine,
+    *,
+    workspace: str | os.PathLike[str],
+    verify: str,
+    functions: Sequence[Tool | Callable[..., Any]] = (),
+    supervisor: Callable[[Question], Any] | None = None,
+    strategy: Literal["react", "reflexion", "tree", "plan"] = "tree",
+    search: Algorithm | None = None,
+    max_steps: int = 30,
+    max_tokens: int | None = None,
+    max_seconds: float | None = None,
+    reflections: int = 3,
+    replans: int = 2,
+    prompt_tokens: int = 4096,
+    reply_tokens: int = 768,
+    tools: Sequence[str] | None = None,
+    write: Sequence[str] = (),
+    protect: Sequence[str] | None = None,
+    read: Sequence[str | os.PathLike[str]] = (),
+    unconfined: bool = False,
+    limits: Mapping[str, float] | None = None,
+    docs: str | os.PathLike[str] | None = None,
+    memory: str | os.PathLike[str] | None = None,
+    out: str | os.PathLike[str] | None = None,
+    seed: int = 0,
+) -> AgentResult:
+    """Work on a copy of a folder until a command passes, as `branchwise agent` does. The folder is only read.
+
+    Args:
+        goal: The task, in words.
+        engine: The model.
+        workspace: The folder.
+        verify: The shell command whose exit status 0 means that the goal is met.
+        functions: Further tools. A bare function counts as irreversible.
+        supervisor: Answers a `Question` with True or False, or stops the run with None. It may be async.
+            Without one, plans go ahead and an irreversible call stops the run.
+        strategy: How to spend the steps.
+        search: For the strategy "tree", another search than the default MCTS.
+        max_steps: The most tool calls, over all branches.
+        max_tokens: The most distinct tokens.
+        max_seconds: The most time.
+        reflections: The most reflections.
+        replans: How often a plan may be made again.
+        prompt_tokens: The most tokens in a prompt. Old steps are compacted to fit.
+        reply_tokens: The most tokens in a proposal.
+        tools: The names of the tools on offer. "A_and_B" fuses two. The default is all.
+        write: Patterns of the paths that may be changed. If there are none, all may be.
+        protect: Patterns of paths that may not. The default is tests, their settings, and files that `verify` names.
+        read: Further paths that commands may read, such as a toolchain.
+        unconfined: Run model-written commands with all your rights.
+        limits: What each command may use: `seconds`, `memory_mib`, `processes` and `output_bytes`.
+        docs: An index for the `docs` tool.
+        memory: An index in which runs leave what they learnt, and from which later ones recall it.
+        out: The folder of the journal, which is resumed if it has one.
+        seed: Fixes the sampling.
+    """
+    settings = {key: it for key, it in locals().items() if key not in ("engine", "functions", "supervisor")}
+    refuse_in_hook("agent()", "call it from outside the search")
+    if not isinstance(engine, Engine) or not isinstance(search, Algorithm | None):
+        raise InputError("expected agent(goal, engine, workspace=..., verify=...), and an algorithm as `search`")
+    settings |= {"limits": limits or {}, "search": search and json.loads(search._settings())}
+    added = [(it if isinstance(it, Tool) else Tool(it))._native() for it in functions]
+    finished = wait(start(_native.run_agent, to_json(settings), engine._model, added, supervisor and _ask(supervisor)))
+    fields = json.loads(finished.outcome())
+    fields |= {"question": fields["question"] and Question(**fields["question"]), "folder": Path(fields["folder"])}
+    return AgentResult(**fields, _finished=finished)
+
+
+def _ask(supervisor: Callable[[Question], Any]) -> Callable[[str, str], Future[bool | None]]:
+    def checked(answer: Any) -> bool | None:
+        # The text "no" must not count as a yes.
+        if answer not in (True, False, None):
+            raise InputError(f"it must return True, False or None, not {answer!r:.80}")
+        return None if answer is None else bool(answer)
+
+    loop = hook_loop()
+    return lambda kind, preview: call_soon(loop, supervisor, (Question(kind, preview),), checked)

@@ -1,0 +1,199 @@
+//! Encoders and the documentation index. Vectors cross as the bytes of f32 values.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use branchwise_infer::LocalEncoders;
+use branchwise_input::{Record, Table};
+use branchwise_lm::{self as lm, Encoders, Role};
+use branchwise_retrieve::{self as retrieve, CallOptions, DEFAULT_EMBEDDER, Document, Fields, Query, Ranking};
+use pyo3::prelude::*;
+use serde::Deserialize;
+
+use crate::bridge::{from_json, raise, settings_from_json, start, start_blocking, to_json};
+use crate::model::Model;
+
+fn floats(bytes: &[u8]) -> Vec<f32> {
+    bytes.as_chunks().0.iter().copied().map(f32::from_ne_bytes).collect()
+}
+
+#[pyclass(frozen)]
+pub(crate) struct Embedder(Arc<dyn lm::Embedder>);
+
+#[pymethods]
+impl Embedder {
+    #[staticmethod]
+    fn load(future: &Bound<'_, PyAny>, name: Option<String>, revision: Option<String>, device: String) -> PyResult<()> {
+        start_blocking(future, async move {
+            LocalEncoders::new(device)
+                .embedder(name.as_deref().unwrap_or(DEFAULT_EMBEDDER), revision.as_deref())
+                .map(Self)
+                .map_err(raise)
+        })
+    }
+
+    fn info(&self) -> PyResult<String> {
+        to_json(self.0.info())
+    }
+
+    fn embed(&self, future: &Bound<'_, PyAny>, texts: Vec<String>, query: bool) -> PyResult<()> {
+        let (embedder, role) = (self.0.clone(), if query { Role::Query } else { Role::Document });
+        start(future, async move {
+            let vectors = embedder.embed(texts, role).await.map_err(raise)?;
+            Ok(vectors.iter().flatten().flat_map(|value| value.to_ne_bytes()).collect::<Vec<u8>>())
+        })
+    }
+}
+
+#[pyclass(frozen, from_py_object)]
+#[derive(Clone)]
+pub(crate) struct Reranker(Arc<dyn lm::Reranker>);
+
+#[pymethods]
+impl Reranker {
+    #[staticmethod]
+    fn load(future: &Bound<'_, PyAny>, name: String, device: String) -> PyResult<()> {
+        start_blocking(future, async move { LocalEncoders::new(device).reranker(&name).map(Self).map_err(raise) })
+    }
+
+    fn rerank(&self, future: &Bound<'_, PyAny>, query: String, documents: Vec<String>) -> PyResult<()> {
+        let reranker = self.0.clone();
+        start(future, async move { reranker.rerank(&query, documents).await.map_err(raise) })
+    }
+}
+
+/// Files, and rows with their places.
+#[derive(Deserialize)]
+struct Sources {
+    paths: Vec<PathBuf>,
+    rows: Vec<(String, Table)>,
+    fields: Fields,
+}
+
+impl Sources {
+    fn read(self) -> retrieve::Result<Vec<Document>> {
+        let rows = self.rows.into_iter().map(|(place, row)| Record::new(place, row)).collect();
+        Ok([retrieve::read_documents(&self.paths, &self.fields)?, retrieve::documents_of(rows, &self.fields)?].concat())
+    }
+}
+
+#[derive(Deserialize)]
+struct QueryArguments {
+    text: String,
+    vector: Option<Vec<f32>>,
+    k: usize,
+    ranking: Ranking,
+    filter: Table,
+}
+
+fn read_query(json: &str, reranker: Option<Reranker>) -> PyResult<Query> {
+    let QueryArguments { text, vector, k, ranking, filter } = settings_from_json(json)?;
+    let mut query = Query::new(text, k);
+    (query.vector, query.ranking, query.filter, query.reranker) = (vector, ranking, filter, reranker.map(|it| it.0));
+    Ok(query)
+}
+
+#[pyclass(frozen)]
+pub(crate) struct DocIndex(Arc<retrieve::DocIndex>);
+
+impl DocIndex {
+    fn made(index: retrieve::Result<retrieve::DocIndex>) -> PyResult<Self> {
+        index.map(|index| Self(Arc::new(index))).map_err(raise)
+    }
+}
+
+#[pymethods]
+impl DocIndex {
+    #[staticmethod]
+    fn build(
+        future: &Bound<'_, PyAny>,
+        sources: &str,
+        out: Option<PathBuf>,
+        embedder: Option<String>,
+        device: String,
+    ) -> PyResult<()> {
+        let (sources, encoders): (Sources, _) = (from_json(sources)?, LocalEncoders::new(device));
+        start_blocking(future, async move {
+            let (documents, name) = (sources.read().map_err(raise)?, embedder.as_deref());
+            Self::made(match out {
+                Some(out) => {
+                    retrieve::DocIndex::update(&out, documents, &encoders, name).await.map(|updated| updated.0)
+                }
+                None => {
+                    retrieve::DocIndex::build(
+                        documents,
+                        encoders.embedder(name.unwrap_or(DEFAULT_EMBEDDER), None).map_err(raise)?,
+                    )
+                    .await
+                }
+            })
+        })
+    }
+
+    #[staticmethod]
+    fn from_vectors(future: &Bound<'_, PyAny>, sources: &str, vectors: &[u8]) -> PyResult<()> {
+        let (sources, vectors): (Sources, _) = (from_json(sources)?, floats(vectors));
+        start_blocking(future, async move {
+            Self::made(sources.read().and_then(|it| retrieve::DocIndex::from_vectors(it, vectors)))
+        })
+    }
+
+    #[staticmethod]
+    fn open(future: &Bound<'_, PyAny>, path: PathBuf, embedder: Option<String>, device: String) -> PyResult<()> {
+        start_blocking(future, async move {
+            Self::made(
+                retrieve::DocIndex::open(&path)
+                    .and_then(|it| it.with_embedder(&LocalEncoders::new(device), embedder.as_deref())),
+            )
+        })
+    }
+
+    fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
+        py.detach(|| self.0.save(&path)).map_err(raise)
+    }
+
+    fn __len__(&self) -> usize {
+        self.0.documents().len()
+    }
+
+    fn search(&self, future: &Bound<'_, PyAny>, query: &str, reranker: Option<Reranker>) -> PyResult<()> {
+        let (index, query) = (self.0.clone(), read_query(query, reranker)?);
+        start(future, async move { to_json(index.search(&query).await.map_err(raise)?) })
+    }
+
+    fn call(
+        &self,
+        future: &Bound<'_, PyAny>,
+        query: &str,
+        reranker: Option<Reranker>,
+        model: Model,
+        min_similarity: f32,
+    ) -> PyResult<()> {
+        let (index, query, asked, mut options) =
+            (self.0.clone(), read_query(query, reranker)?, model.0.clone(), CallOptions::default());
+        options.min_similarity = min_similarity;
+        model.start(future, async move { to_json(index.call(&query, &asked, options).await.map_err(raise)?) })
+    }
+
+    /// For each of `count` queries, `k` positions as i64 and `k` cosines. What is not found is -1 and NaN.
+    fn nearest(
+        &self,
+        py: Python<'_>,
+        vectors: &[u8],
+        count: usize,
+        k: usize,
+        effort: Option<usize>,
+    ) -> PyResult<(Vec<u8>, Vec<u8>)> {
+        let (vectors, mut positions, mut cosines) = (floats(vectors), Vec::new(), Vec::new());
+        py.detach(|| {
+            for vector in vectors.chunks((vectors.len() / count.max(1)).max(1)) {
+                let found = self.0.nearest(vector, k, effort).map_err(raise)?.into_iter().map(|it| (it.0 as i64, it.1));
+                for (position, cosine) in found.chain(std::iter::repeat((-1, f32::NAN))).take(k) {
+                    positions.extend(position.to_ne_bytes());
+                    cosines.extend(cosine.to_ne_bytes());
+                }
+            }
+            Ok((positions, cosines))
+        })
+    }
+}
