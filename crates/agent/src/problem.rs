@@ -1,5 +1,7 @@
 //! An agent as a search problem, and the loop around its searches that makes the irreversible calls.
 
+use std::sync::OnceLock;
+
 use branchwise_input::digest;
 use branchwise_lm::{Constraint, Message, Origin, Sampling};
 use branchwise_search::{self as search, Action, HookError, Problem, Step, seed_for};
@@ -58,7 +60,7 @@ pub(crate) async fn pursue(harness: &Harness, assignment: &Assignment<'_>, mut s
         round += 1;
         let name = if round == 1 { assignment.name.to_owned() } else { format!("{}, part {round}", assignment.name) };
         let episode =
-            Episode { harness, budget, asker: harness.asker(budget), context: &context, start: &start, is_worker };
+            Episode { harness, budget, asker: harness.asker(budget), context: &context, start: &start, is_worker, last_step: OnceLock::new() };
         let mut search = settings.search_for(budget.steps_left());
         search.tokens = search.tokens.or(Some(u64::MAX));
         let mut outcome = search::search(&episode, &search, seed_for(settings.seed, &name)).await?;
@@ -97,6 +99,8 @@ struct Episode<'a> {
     context: &'a Context<'a>,
     start: &'a State,
     is_worker: bool,
+    /// Once a path waits at an irreversible call, the search may take half of the steps that are left to do without it.
+    last_step: OnceLock<usize>,
 }
 
 impl Episode<'_> {
@@ -223,6 +227,9 @@ impl Problem for Episode<'_> {
         }
         let next = self.take(state, reply).await?;
         self.note_failure(state, &next, context);
+        if next.halt == Some(Halt::Waiting) {
+            self.last_step.get_or_init(|| self.budget.steps() + self.budget.steps_left() / 2);
+        }
         let is_fault = next.repeats > state.repeats
             || next.halt.is_none() && next.turns().next_back().is_some_and(|it| !it.executed);
         let (progress, passed, ends) =
@@ -247,6 +254,7 @@ impl Problem for Episode<'_> {
 
     /// Any budget that is spent stops the search, as its own budget of tokens does.
     fn tokens_spent(&self) -> u64 {
-        self.budget.spent().map_or(self.budget.tokens(), |_| u64::MAX)
+        let is_over = self.budget.spent().is_some() || self.last_step.get().is_some_and(|&last| self.budget.steps() >= last);
+        if is_over { u64::MAX } else { self.budget.tokens() }
     }
 }

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::error::Error;
 use std::ffi::{CStr, CString};
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -140,10 +140,10 @@ impl Confinement {
 }
 
 fn write(path: &CStr, text: &str) -> io::Result<()> {
-    // SAFETY: the pointers are to a C string and to `text.len()` bytes. The file is closed when a program starts.
+    // SAFETY: the pointers are to a C string and to `text.len()` bytes, and the file is ours alone.
     unsafe {
-        let file = check(libc::open(path.as_ptr(), libc::O_WRONLY | libc::O_CLOEXEC))?;
-        check(libc::write(file, text.as_ptr().cast(), text.len()) as i64).map(drop)
+        let file = OwnedFd::from_raw_fd(check(libc::open(path.as_ptr(), libc::O_WRONLY))?);
+        check(libc::write(file.as_raw_fd(), text.as_ptr().cast(), text.len()) as i64).map(drop)
     }
 }
 

@@ -210,7 +210,10 @@ impl Solver for Caller {
         let matched = |path: &[NodeId]| matches(outcome.tree.end_state(path), documented);
         let is_right = |path: &[NodeId]| matched(path).iter().any(|&it| library.documents[it].group == gold.group);
         let mut report = Report::new(&outcome, attempt.settings.backup, is_right, String::clone, String::clone);
-        let invented = matched(&outcome.path).is_empty();
+        let first = matched(&outcome.path).first().map(|&it| &library.documents[it]);
+        let invented = first.is_none() && !outcome.state().is_empty();
+        // Gorilla's scripts look only at the first document with this call, although several domains may have it.
+        report.counts.insert("right_by_first_match".into(), first.is_some_and(|it| it.group == gold.group).into());
         report.counts.extend([
             ("hallucinations".into(), invented.into()),
             ("wrong_calls".into(), (!invented && !report.solved).into()),
