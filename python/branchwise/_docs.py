@@ -205,7 +205,7 @@ class DocIndex:
     def _start(
         native: Any, text: str, k: int, vector: Any, ranking: str, filter: Filter, reranker: Reranker | None, *more: Any
     ) -> Future[str]:
-        vector = None if vector is None else _matrix(vector).ravel()
+        vector = None if vector is None else _vector(vector)
         query = {"text": text, "vector": vector, "k": k, "ranking": ranking, "filter": filter or {}}
         return start(native, to_json(query), reranker and reranker._native, *more)
 
@@ -238,6 +238,16 @@ def _matrix(vectors: Any) -> Any:
     if matrix.ndim != 2 or not matrix.shape[1]:
         raise InputError(f"expected a vector in each row, not the shape {matrix.shape}")
     return matrix
+
+
+def _vector(vector: Any) -> Any:
+    import numpy
+
+    if len(matrix := _matrix(vector)) != 1:
+        raise InputError(f"expected one vector, not the shape {matrix.shape}; `nearest` takes several")
+    if not numpy.isfinite(matrix).all():
+        raise InputError("the query's vector has a NaN or an infinite value")
+    return matrix[0]
 
 
 def _hits(text: str) -> list[Hit]:

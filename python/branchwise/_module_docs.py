@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterator
-from types import ModuleType
+from types import MethodType, ModuleType
 from typing import Any
 
 from ._schema import parameters_of
@@ -33,7 +33,11 @@ def rows_of(module: ModuleType) -> Iterator[tuple[str, dict[str, Any]]]:
 def _methods(owner: str, member: Any) -> Iterator[tuple[str, dict[str, Any]]]:
     for name in vars(member) if isinstance(member, type) else ():
         if not name.startswith("_") and inspect.isroutine(method := getattr(member, name, None)):
-            yield _row(f"{owner}.{name}", owner, method)
+            # Binding it leaves `self` out of its parameters, for which no model could write a value.
+            takes_self = inspect.isfunction(vars(member)[name]) or inspect.ismethoddescriptor(method)
+            yield _row(
+                f"{owner}.{name}", owner, MethodType(method, member) if takes_self and callable(method) else method
+            )
 
 
 def _row(name: str, group: str, member: Any) -> tuple[str, dict[str, Any]]:

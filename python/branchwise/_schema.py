@@ -7,13 +7,15 @@ import dataclasses
 import enum
 import inspect
 import pathlib
+import sys
 import types
 import typing
 from collections.abc import Callable
 from typing import Any
 
 _PLAIN = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
-_LISTS = (list, tuple, set, frozenset, collections.abc.Sequence, collections.abc.Iterable)
+_LISTS: tuple[Any, ...] = (list, tuple, set, frozenset, collections.abc.Sequence, collections.abc.Iterable)
+_MAPS: tuple[Any, ...] = (dict, collections.abc.Mapping)
 
 
 def hints_of(owner: Any) -> dict[str, Any]:
@@ -21,9 +23,21 @@ def hints_of(owner: Any) -> dict[str, Any]:
     try:
         return typing.get_type_hints(owner, include_extras=True)
     except Exception:
-        builtins = {kind.__name__: kind for kind in _PLAIN}
-        written = getattr(owner, "__annotations__", {})
-        return {name: builtins.get(hint, hint) if isinstance(hint, str) else hint for name, hint in written.items()}
+        module = sys.modules.get(getattr(owner, "__module__", ""))
+        known = getattr(owner, "__globals__", None) or getattr(module, "__dict__", {})
+        return {name: _resolve(hint, known) for name, hint in getattr(owner, "__annotations__", {}).items()}
+
+
+def _resolve(hint: Any, known: dict[str, Any]) -> Any:
+    try:
+        holder = types.SimpleNamespace(__annotations__={"it": hint})
+        return typing.get_type_hints(holder, known, include_extras=True)["it"]
+    except Exception:
+        return hint
+
+
+def _is_fixed_tuple(origin: type, arguments: tuple[Any, ...]) -> bool:
+    return origin is tuple and bool(arguments) and ... not in arguments
 
 
 def schema_of(hint: Any, _above: tuple[Any, ...] = ()) -> dict[str, Any]:
@@ -38,6 +52,12 @@ def schema_of(hint: Any, _above: tuple[Any, ...] = ()) -> dict[str, Any]:
         return {"anyOf": [schema_of(option, _above) for option in arguments]}
     if not isinstance(origin, type) or origin in _above:
         return {}
+    if _is_fixed_tuple(origin, arguments):
+        items = [schema_of(item, _above) for item in arguments]
+        shape = {"items": items[0]} if len(set(map(repr, items))) == 1 else {"prefixItems": items}
+        return {"type": "array", **shape, "minItems": len(items), "maxItems": len(items)}
+    if origin in _MAPS:
+        return {"type": "object"} | ({"additionalProperties": schema_of(arguments[-1], _above)} if arguments else {})
     if origin in _LISTS:
         return {"type": "array", "items": schema_of(arguments[0], _above) if arguments else {}}
     if issubclass(origin, enum.Enum):
@@ -49,12 +69,14 @@ def schema_of(hint: Any, _above: tuple[Any, ...] = ()) -> dict[str, Any]:
     if typing.is_typeddict(origin):
         properties = {name: schema_of(inner, (*_above, origin)) for name, inner in hints_of(origin).items()}
         return {"type": "object", "properties": properties, "required": sorted(vars(origin)["__required_keys__"])}
-    return {"type": _PLAIN[origin]} if origin in _PLAIN else {"type": "object"} if origin is dict else {}
+    return {"type": _PLAIN[origin]} if origin in _PLAIN else {}
 
 
 def parameters_of(function: Callable[..., Any], _above: tuple[Any, ...] = ()) -> dict[str, Any]:
     """The schema of an object with a property for each parameter that has a name."""
     hints, properties, required = hints_of(function), {}, []
+    if isinstance(function, type):
+        hints = hints_of(inspect.getattr_static(function, "__init__")) | hints
     for name, parameter in inspect.signature(function).parameters.items():
         if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             guess = type(parameter.default) if type(parameter.default) in (str, int, float, bool) else None
@@ -71,6 +93,10 @@ def from_json(value: Any, hint: Any) -> Any:
         return from_json(value, options[0]) if len(options) == 1 and value is not None else value
     if not isinstance(origin, type):
         return value
+    if _is_fixed_tuple(origin, arguments):
+        return tuple(map(from_json, value, arguments))
+    if origin in _MAPS and arguments:
+        return {name: from_json(inner, arguments[-1]) for name, inner in value.items()}
     if origin in _LISTS:
         items = [from_json(item, arguments[0] if arguments else None) for item in value]
         return items if inspect.isabstract(origin) else origin(items)
