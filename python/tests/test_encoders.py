@@ -29,7 +29,7 @@ def tokenizer():
     tokenizer.backend_tokenizer.post_processor = processors.TemplateProcessing(
         "<s> $A <extra_0>", "<s> $A <extra_0> $B:1 <extra_0>:1", special_tokens=[("<s>", 0), ("<extra_0>", 3)]
     )
-    tokenizer.sep_token, tokenizer.model_max_length = "<extra_0>", 150
+    tokenizer.chat_template, tokenizer.sep_token, tokenizer.model_max_length = None, "<extra_0>", 150
     return tokenizer
 
 
