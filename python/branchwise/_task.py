@@ -1,6 +1,7 @@
 """Python problems as an experiment's task. The native module calls these functions."""
 
 import ast
+import contextlib
 import functools
 import importlib
 import inspect
@@ -20,6 +21,9 @@ from ._driver import Driver, check_problems, overrides
 from ._errors import BranchwiseError, InputError
 from ._futures import hook_loop
 from ._problem import Problem
+
+# For each entry's module, the sources that it was loaded from: their paths and contents, by module name.
+_SOURCES: dict[str, dict[str, tuple[Path, bytes]]] = {}
 
 
 def load(entry: str, base: Path, options: str) -> tuple[list[str], list[Problem], bool]:
@@ -55,6 +59,7 @@ def _find(entry: str, base: Path) -> Any:
     # Its import would wait for this run, and this run for its import.
     if getattr(getattr(sys.modules.get(module), "__spec__", None), "_initializing", False):
         raise InputError(f"{module} starts a run while it is imported: put that under `if __name__ == '__main__':`")
+    _forget_edited()
     importlib.invalidate_caches()
     try:
         source = importlib.import_module(module)
@@ -62,28 +67,46 @@ def _find(entry: str, base: Path) -> Any:
         if error.name != module.split(".")[0]:
             raise
         raise InputError(f"no module {module!r} is beside the experiment, in this folder, or installed") from None
-    _note_sources(source)
+    _SOURCES[module] = _note_sources(source)
     try:
         return functools.reduce(getattr, name.split("."), source)
     except AttributeError:
         raise InputError(f"{source.__name__} has no {name!r}") from None
 
 
-def _note_sources(module: ModuleType) -> None:
-    """Puts a module in the run's fingerprint, with those from its own folder that it imports, at any depth."""
+def _note_sources(module: ModuleType) -> dict[str, tuple[Path, bytes]]:
+    """Puts a module in the run's fingerprint, with those from its own folder that it may import, at any depth.
+
+    They are found by their paths, because one that a hook imports is not loaded yet.
+    """
     if not (file := getattr(module, "__file__", None)) or not file.endswith(".py"):
-        return
-    folder = Path(file).parents[module.__name__.count(".")]
+        return {}
+    folder = Path(file).parents[module.__name__.count(".") + (Path(file).stem == "__init__")]
     is_installed = "site-packages" in folder.parts or "dist-packages" in folder.parts
-    waiting, seen = [module], {module.__name__}
+    waiting, sources = [(module.__name__, Path(file))], {}
     while waiting:
-        current = waiting.pop()
-        text = _native.read_text(str(current.__file__))
-        for name in set() if is_installed else _imports(text, current.__package__ or "") - seen:
-            seen.add(name)
-            path = Path(getattr(sys.modules.get(name), "__file__", None) or "")
-            if path.suffix == ".py" and folder in path.parents and "site-packages" not in path.parts:
-                waiting.append(sys.modules[name])
+        name, path = waiting.pop()
+        if name in sources:
+            continue
+        text, sources[name] = _native.read_text(str(path)), (path, path.read_bytes())
+        package = name if path.stem == "__init__" else name.rpartition(".")[0]
+        # A module that cannot be parsed does no harm until it is imported.
+        with contextlib.suppress(SyntaxError):
+            for other in () if is_installed else filter(None, _imports(text, package)):
+                stem = folder.joinpath(*other.split("."))
+                paths = [it for it in (stem / "__init__.py", stem.with_suffix(".py")) if it.is_file()]
+                waiting += [(other, it) for it in paths[:1]]
+    return sources
+
+
+def _forget_edited() -> None:
+    """Unloads an earlier run's modules if one was edited since. Else old code would run under a new fingerprint."""
+    for entry, sources in list(_SOURCES.items()):
+        if any(path.is_file() and path.read_bytes() != text for path, text in sources.values()):
+            del _SOURCES[entry]
+            for name, (path, _) in sources.items():
+                if getattr(sys.modules.get(name), "__file__", None) == str(path):
+                    del sys.modules[name]
 
 
 def _imports(source: str, package: str) -> set[str]:
