@@ -33,6 +33,7 @@ lint: install .venv/.dev
 	$(BIN)/mypy
 
 bench: install .venv/.dev
+	$(PIP) 'hnswlib>=0.8,<1'
 	benches/build_llama_cpp.sh
 	cargo build --release --locked --workspace --exclude branchwise-python --example free_search
 	$(BIN)/python benches/compare.py $(BENCH)

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use branchwise_input::{Table, parse_table};
 use branchwise_search::{HookError, Settings};
 use branchwise_tasks::{
-    Attempt, Error, MAIN_MODEL, Registry, Report, Result, RewardFunction, SEARCH_KEYS, Solver, Task, UNIFORM,
+    Attempt, Error, Graded, MAIN_MODEL, Registry, Result, RewardFunction, SEARCH_KEYS, Solver, Task, UNIFORM,
 };
 use pyo3::prelude::*;
 use serde::Deserialize;
@@ -111,7 +111,7 @@ impl Solver for PythonSolver {
         Vec::from_iter((!self.task.graded).then(|| "its own goal test as the grader".into()))
     }
 
-    async fn solve(&self, problem: usize, attempt: Attempt) -> Result<Report> {
+    async fn solve(&self, problem: usize, attempt: Attempt) -> Result<Graded> {
         let policy = self.keys.policy.as_deref();
         let model = policy.filter(|name| *name != UNIFORM).unwrap_or(MAIN_MODEL);
         let hooks = attach(|py| {
@@ -124,7 +124,7 @@ impl Solver for PythonSolver {
         let (outcome, verdicts) = hooks.solve(&attempt).await.map_err(describe)?;
         let report = attach(|py| {
             let text = |object: &Py<PyAny>| object.bind(py).to_string();
-            Ok(Report::new(&outcome, attempt.settings.backup, |path| verdicts[path], |state| text(&state.0), text))
+            Ok(Graded::new(&outcome, attempt.settings.backup, |path| verdicts[path], |state| text(&state.0), text))
         });
         report.map_err(describe)
     }

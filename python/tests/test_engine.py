@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import branchwise as bw
 import jsonschema
 import pytest
+import torch
 from checkpoints import TEXT, make
 
 COUNTING = "1, 2, 3, 4,"
@@ -167,21 +168,35 @@ def test_forced_tokens_cost_no_steps(tiny):
     assert tiny.generate("The", choices=["only this"])[0].text == "only this"
 
 
-def test_a_crowd_with_cancellations_under_a_tight_budget_agrees_with_single_calls(tiny, tiny_llama):
-    rng = random.Random(0)
-    prompts = [[0, *(rng.choice([5, 6]) for _ in range(rng.randint(1, 30)))] for _ in range(300)]
-    tight = bw.Engine(tiny_llama.folder, device="cpu", kv_cache="64 tokens", batch_tokens=16)
+def test_10000_requests_with_cancellations_under_a_tight_budget_agree_with_transformers(tiny_llama):
+    rng, steps = random.Random(0), 6
+    prompts = [(0, *(rng.choice([5, 6, 7]) for _ in range(rng.randint(1, 12)))) for _ in range(10_000)]
+    cancelled = rng.sample(range(len(prompts)), len(prompts) // 3)
+    tight = bw.Engine(tiny_llama.folder, device="cpu", kv_cache="64 tokens", batch_tokens=32, threads=1)
 
     async def crowd():
-        tasks = [asyncio.create_task(tight.aio.generate(it, max_tokens=20, ignore_eos=True)) for it in prompts]
-        for task in tasks[::3]:
-            await asyncio.sleep(0.001)
-            task.cancel()
-        return await asyncio.gather(*(task for index, task in enumerate(tasks) if index % 3))
+        tasks = [asyncio.create_task(tight.aio.generate(list(it), max_tokens=steps, ignore_eos=True)) for it in prompts]
+        await asyncio.sleep(0)
+        assert not any(task.done() for task in tasks)
+        for count, index in enumerate(cancelled):
+            await asyncio.sleep(0.001 * (count % 8 == 0))
+            tasks[index].cancel()
+        return await asyncio.gather(*tasks, return_exceptions=True)
 
-    kept = [prompt for index, prompt in enumerate(prompts) if index % 3]
-    wanted = tiny.generate(kept, max_tokens=20, ignore_eos=True)
-    assert [it.token_ids for [it] in asyncio.run(crowd())] == [it.token_ids for it in wanted]
+    replies = asyncio.run(crowd())
+    missing = {index for index, reply in enumerate(replies) if isinstance(reply, BaseException)}
+    assert missing <= set(cancelled)
+    assert len(missing) > 1000
+    answered = [(prompt, replies[index][0]) for index, prompt in enumerate(prompts) if index not in missing]
+    for length in {len(prompt) for prompt in prompts}:
+        alike = [pair for pair in answered if len(pair[0]) == length]
+        ids = torch.tensor([[*prompt, *reply.token_ids] for prompt, reply in alike])
+        with torch.no_grad():
+            logprobs = tiny_llama.model(ids).logits[:, length - 1 : -1].log_softmax(-1)
+        # Each token is the likeliest one, and has its log-probability.
+        ours = torch.tensor([reply.token_logprobs for _, reply in alike])
+        assert torch.allclose(ours, logprobs.max(-1).values, atol=1e-3)
+        assert torch.allclose(ours, logprobs.gather(-1, ids[:, length:, None])[..., 0], atol=1e-3)
     assert tight.stats()["preemptions"] > 0
     assert len(tight.score([0], [[7] * 64])[0].token_ids) == 64, "the whole pool is free again"
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -80,8 +81,8 @@ def test_an_adapter_that_is_not_plain_lora_is_refused(tiny_llama, tmp_path):
         bw.Engine(tiny_llama.folder, adapter=tmp_path)
 
 
-def test_the_hubs_variables_are_honoured(folder, tmp_path):
-    commit, requests = "c" * 40, []
+def test_the_hubs_variables_are_honoured_and_a_cut_off_download_is_made_again(folder, tmp_path):
+    commit, requests, cuts = "c" * 40, [], [".safetensors"]
 
     class Hub(BaseHTTPRequestHandler):
         def do_HEAD(self):
@@ -97,7 +98,7 @@ def test_the_hubs_variables_are_honoured(folder, tmp_path):
 
         def do_GET(self):
             self.do_HEAD()
-            self.wfile.write(self.body)
+            self.wfile.write(self.body[: len(self.body) // 2] if cuts and self.path.endswith(cuts[0]) else self.body)
 
     def load(**variables):
         place = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HUB_CACHE": str(tmp_path / "cache")}
@@ -109,6 +110,8 @@ def test_the_hubs_variables_are_honoured(folder, tmp_path):
         assert "HF_HUB_OFFLINE is set" in load(HF_HUB_OFFLINE="1")
         assert not requests
         assert "set HF_TOKEN" in load(HF_TOKEN="wrong")
+        assert re.search(r"LoadError: cannot download \S+safetensors of lab/tiny", load(HF_TOKEN="secret"))
+        cuts.clear()
         assert load(HF_TOKEN="secret") == commit
         assert (tmp_path / "cache/models--lab--tiny/snapshots" / commit / "tokenizer.json").is_file()
         requests.clear()

@@ -278,9 +278,9 @@ def test_a_server_that_dies_stops_the_run_which_resumes_on_another(tmp_path):
 
 @contextlib.contextmanager
 def llama_server(folder):
-    program = shutil.which("llama-server") or shutil.which("llama-server", path=ROOT / ".venv/tools/bin")
+    program = shutil.which("llama-server") or shutil.which("llama-server", path=ROOT / "target/tools/bin")
     if program is None:
-        pytest.skip("llama-server is neither on the PATH nor in .venv/tools/bin")
+        pytest.skip("llama-server is neither on the PATH nor in target/tools/bin")
     from gguf_model import write_gguf
 
     model, log = write_gguf(folder / "smol.gguf"), folder / "llama-server.log"

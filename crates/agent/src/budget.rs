@@ -16,8 +16,8 @@ pub(crate) struct Budget<'a> {
 
 impl Budget<'_> {
     pub(crate) fn new(settings: &AgentSettings) -> Self {
-        let deadline = settings.max_seconds.map(|seconds| Instant::now() + Duration::from_secs_f64(seconds));
-        let (max_steps, max_tokens) = (settings.max_steps as u64, settings.max_tokens.unwrap_or(u64::MAX));
+        let deadline = settings.seconds.map(|seconds| Instant::now() + Duration::from_secs_f64(seconds));
+        let (max_steps, max_tokens) = (settings.max_steps as u64, settings.tokens.unwrap_or(u64::MAX));
         Self { max_steps, max_tokens, deadline, steps: 0.into(), tokens: 0.into(), whole: None }
     }
 

@@ -24,7 +24,7 @@ mod workspace;
 
 pub use agent::{Agent, Finished};
 pub use outcome::{Outcome, Stop, Trace};
-pub use plan::PlanStep;
+pub use plan::Subtask;
 pub use reflection::Reflections;
 pub use sandbox::{Ending, Execution, Limits, Sandbox};
 pub use settings::{AgentSettings, Strategy};

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use branchwise_lm::Meter;
 use serde::{Deserialize, Serialize};
 
-use crate::{PlanStep, Question, State, Turn};
+use crate::{Question, State, Subtask, Turn};
 
 /// Why an agent stopped.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,7 +65,7 @@ pub struct Outcome {
     /// What the model drew from its failures.
     pub reflections: Vec<String>,
     /// Each plan that was made.
-    pub plans: Vec<Vec<PlanStep>>,
+    pub plans: Vec<Vec<Subtask>>,
     /// How often each tool was followed by each other one.
     pub transitions: BTreeMap<String, BTreeMap<String, usize>>,
     /// Fused tools that would have saved at least three steps.

@@ -18,15 +18,15 @@ const MAX_STEPS: usize = 6;
 /// One step of a plan.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
-pub struct PlanStep {
+pub struct Subtask {
     /// What to do.
     pub goal: String,
     /// The numbers, from 1, of the earlier steps that must be over first.
     pub after: Vec<usize>,
 }
 
-fn spell(plan: &[PlanStep]) -> String {
-    let line = |(step, number): (&PlanStep, usize)| match &step.after[..] {
+fn spell(plan: &[Subtask]) -> String {
+    let line = |(step, number): (&Subtask, usize)| match &step.after[..] {
         [] => format!("{number}. {}", step.goal),
         after => format!("{number}. {} (after {after:?})", step.goal),
     };
@@ -38,7 +38,7 @@ pub(crate) async fn run(
     harness: &Harness,
     budget: &Budget<'_>,
     start: State,
-    plans: &mut Vec<Vec<PlanStep>>,
+    plans: &mut Vec<Vec<Subtask>>,
 ) -> Result<Reached> {
     let (mut state, mut best, mut notes) = (start.clone(), start, harness.memories.clone());
     for round in 1..=harness.settings.replans + 1 {
@@ -81,7 +81,7 @@ async fn write(
     state: &State,
     notes: &[String],
     round: usize,
-) -> Result<Result<Vec<PlanStep>, String>> {
+) -> Result<Result<Vec<Subtask>, String>> {
     let system = format!(
         "Split the goal into a few steps for workers. Reply with a JSON list. Each step has its `goal`, and under \
          `after` the numbers of the earlier steps that it needs, counted from 1.\n\nThe workers' tools:\n{}",
@@ -104,7 +104,7 @@ async fn write(
     let turn = format!("plan-{round}-{}", state.digest());
     let reply =
         harness.asker(budget).ask(&turn, context.prompt(&harness.model, &[], notes)?, &sampling).await?.remove(0).0;
-    Ok(serde_json::from_str(&reply).map_err(|error| error.to_string()).and_then(|mut plan: Vec<PlanStep>| {
+    Ok(serde_json::from_str(&reply).map_err(|error| error.to_string()).and_then(|mut plan: Vec<Subtask>| {
         // A step can wait only for earlier ones, so a plan has no cycle.
         plan.iter_mut().zip(1..).for_each(|(step, number)| step.after.retain(|other| (1..number).contains(other)));
         Some(plan)
@@ -117,7 +117,7 @@ async fn write(
 async fn carry_out(
     harness: &Harness,
     budget: &Budget<'_>,
-    plan: &[PlanStep],
+    plan: &[Subtask],
     round: usize,
     mut state: State,
 ) -> Result<Reached> {

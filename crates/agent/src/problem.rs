@@ -59,8 +59,15 @@ pub(crate) async fn pursue(harness: &Harness, assignment: &Assignment<'_>, mut s
     loop {
         round += 1;
         let name = if round == 1 { assignment.name.to_owned() } else { format!("{}, part {round}", assignment.name) };
-        let episode =
-            Episode { harness, budget, asker: harness.asker(budget), context: &context, start: &start, is_worker, last_step: OnceLock::new() };
+        let episode = Episode {
+            harness,
+            budget,
+            asker: harness.asker(budget),
+            context: &context,
+            start: &start,
+            is_worker,
+            last_step: OnceLock::new(),
+        };
         let mut search = settings.search_for(budget.steps_left());
         search.tokens = search.tokens.or(Some(u64::MAX));
         let mut outcome = search::search(&episode, &search, seed_for(settings.seed, &name)).await?;
@@ -254,7 +261,8 @@ impl Problem for Episode<'_> {
 
     /// Any budget that is spent stops the search, as its own budget of tokens does.
     fn tokens_spent(&self) -> u64 {
-        let is_over = self.budget.spent().is_some() || self.last_step.get().is_some_and(|&last| self.budget.steps() >= last);
+        let is_over =
+            self.budget.spent().is_some() || self.last_step.get().is_some_and(|&last| self.budget.steps() >= last);
         if is_over { u64::MAX } else { self.budget.tokens() }
     }
 }

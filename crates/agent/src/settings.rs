@@ -41,9 +41,9 @@ pub struct AgentSettings {
     /// The most tool calls, over all branches.
     pub max_steps: usize,
     /// The most distinct tokens.
-    pub max_tokens: Option<u64>,
+    pub tokens: Option<u64>,
     /// The most time.
-    pub max_seconds: Option<f64>,
+    pub seconds: Option<f64>,
     /// The most reflections.
     pub reflections: usize,
     /// How often a plan may be made again.
@@ -76,7 +76,7 @@ pub struct AgentSettings {
 
 impl Default for AgentSettings {
     fn default() -> Self {
-        let (goal, workspace, verify, strategy, search, max_tokens, max_seconds) = Default::default();
+        let (goal, workspace, verify, strategy, search, tokens, seconds) = Default::default();
         let (tools, write, protect, read, unconfined, limits, docs, memory, out, seed) = Default::default();
         let (max_steps, reflections, replans, prompt_tokens, reply_tokens) = (30, 3, 2, 4096, 768);
         Self {
@@ -86,8 +86,8 @@ impl Default for AgentSettings {
             strategy,
             search,
             max_steps,
-            max_tokens,
-            max_seconds,
+            tokens,
+            seconds,
             reflections,
             replans,
             prompt_tokens,
@@ -115,11 +115,11 @@ impl AgentSettings {
     pub(crate) fn check(&self) -> Result<()> {
         let counts =
             [self.max_steps, self.prompt_tokens, self.reply_tokens, self.limits.processes, self.limits.output_bytes];
-        let times = [self.max_seconds.unwrap_or(1.0), self.limits.seconds];
+        let times = [self.seconds.unwrap_or(1.0), self.limits.seconds];
         if self.goal.trim().is_empty() || self.verify.trim().is_empty() {
             Err(bad_input("the goal and the verifier's command cannot be empty"))
         } else if counts.contains(&0)
-            || self.max_tokens == Some(0)
+            || self.tokens == Some(0)
             || self.limits.memory_mib == 0
             || !times.iter().all(|it| (1e-3..1e9).contains(it))
         {

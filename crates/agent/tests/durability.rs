@@ -54,7 +54,10 @@ async fn an_irreversible_call_never_runs_in_a_search_and_waits_for_approval() {
     project.settings.max_steps = 12;
     let tools: [Arc<dyn Tool>; 1] = [tool.clone()];
     let waiting = project.run_with(&model(), &tools, None).await.unwrap().outcome;
-    assert_eq!((waiting.stop, waiting.question.unwrap().preview.as_str(), tool.sent.load(SeqCst)), (Stop::NeedsApproval, "mail {\"to\":\"a\"}", 0));
+    assert_eq!(
+        (waiting.stop, waiting.question.unwrap().preview.as_str(), tool.sent.load(SeqCst)),
+        (Stop::NeedsApproval, "mail {\"to\":\"a\"}", 0)
+    );
     let approved = project.run_with(&model(), &tools, Some(tool.clone())).await.unwrap().outcome;
     assert_eq!((approved.stop, tool.sent.load(SeqCst)), (Stop::Verified, 1));
 
@@ -62,7 +65,8 @@ async fn an_irreversible_call_never_runs_in_a_search_and_waits_for_approval() {
     let refusal = project.run_with(&model(), &tools, Some(tool.clone())).await.err().unwrap().to_string();
     assert!(refusal.contains("a new run could repeat them"), "{refusal}");
 
-    let declined = Project::new(Strategy::React).run_with(&model(), &tools, Some(mail(0, false))).await.unwrap().outcome;
+    let declined =
+        Project::new(Strategy::React).run_with(&model(), &tools, Some(mail(0, false))).await.unwrap().outcome;
     assert_eq!((declined.turns[1].result.as_str(), tool.sent.load(SeqCst)), ("The user declined this call.", 1));
 }
 
@@ -98,7 +102,11 @@ async fn a_kill_at_each_point_of_the_journal_resumes_without_repeating_an_effect
             let mut resumed = project.run_with(&model, &[tool.clone()], Some(tool.clone())).await.unwrap();
             resumed.apply().unwrap();
             let facts = |it: &branchwise_agent::Outcome| (it.stop, it.diff.clone(), it.steps);
-            assert_eq!((facts(&resumed.outcome), tool.sent.load(SeqCst)), (facts(&whole.outcome), 1), "{strategy:?} {kept}");
+            assert_eq!(
+                (facts(&resumed.outcome), tool.sent.load(SeqCst)),
+                (facts(&whole.outcome), 1),
+                "{strategy:?} {kept}"
+            );
             assert_eq!((project.read("shapes.py").as_str(), project.read("notes.txt").as_str()), (FIXED, "note\n"));
             let replies = entries[kept..].iter().filter(|entry| entry.contains("\"entry\":\"reply\"")).count();
             assert_eq!(model.prompts.lock().unwrap().len(), replies, "{strategy:?} {kept}");

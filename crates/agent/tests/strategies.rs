@@ -10,7 +10,10 @@ use support::{BUG, FIXED, Project, assert_each_has, call, edit, in_order, script
 /// Its favourite first step breaks the code beyond its own repair.
 fn misled(prompt: &str) -> Vec<String> {
     match prompt.rsplit_once("assistant:\n{").map(|parts| parts.1) {
-        None => vec![shell("echo junk > junk.txt; echo 'raise SystemExit(3)' > shapes.py"), call("view", json!({"path": "shapes.py"}))],
+        None => vec![
+            shell("echo junk > junk.txt; echo 'raise SystemExit(3)' > shapes.py"),
+            call("view", json!({"path": "shapes.py"})),
+        ],
         Some(last) if last.contains("return w + h") => vec![edit("+", "*")],
         Some(_) => vec![call("test", json!({}))],
     }
@@ -19,7 +22,9 @@ fn misled(prompt: &str) -> Vec<String> {
 #[tokio::test]
 async fn a_branch_that_breaks_the_code_is_abandoned_and_a_sibling_succeeds() {
     assert_eq!(Project::new(Strategy::React).run(&scripted(misled)).await.outcome.stop, Stop::Cycle);
-    for algorithm in [None, Some(Algorithm::DepthFirst), Some(Algorithm::Beam), Some(Algorithm::BestFirst), Some(Algorithm::Puct)] {
+    for algorithm in
+        [None, Some(Algorithm::DepthFirst), Some(Algorithm::Beam), Some(Algorithm::BestFirst), Some(Algorithm::Puct)]
+    {
         let mut project = Project::new(Strategy::Tree);
         project.settings.search = algorithm.map(Settings::new);
         let mut finished = project.run(&scripted(misled)).await;
@@ -29,7 +34,10 @@ async fn a_branch_that_breaks_the_code_is_abandoned_and_a_sibling_succeeds() {
         assert!(states().any(|state| state.last_diff().contains("+junk")) && !finished.outcome.diff.contains("junk"));
         assert_eq!(project.read("shapes.py"), BUG);
         finished.apply().unwrap();
-        assert_eq!((project.read("shapes.py").as_str(), project.settings.workspace.read_dir().unwrap().count()), (FIXED, 2));
+        assert_eq!(
+            (project.read("shapes.py").as_str(), project.settings.workspace.read_dir().unwrap().count()),
+            (FIXED, 2)
+        );
     }
 }
 
@@ -64,7 +72,9 @@ async fn a_violation_comes_back_as_a_hint_and_nothing_runs() {
 #[tokio::test]
 async fn a_bad_scope_is_refused_before_any_model_call() {
     let model = in_order(Vec::new());
-    for (key, value, expected) in [("tools", json!(["veiw"]), "did you mean `view`"), ("write", json!(["../x"]), "outside the workspace")] {
+    for (key, value, expected) in
+        [("tools", json!(["veiw"]), "did you mean `view`"), ("write", json!(["../x"]), "outside the workspace")]
+    {
         let mut project = Project::new(Strategy::React);
         let mut settings = json!(project.settings);
         settings[key] = value;
@@ -94,10 +104,21 @@ async fn branches_do_not_see_each_others_files_even_ignored_ones() {
     let mut project = Project::new(Strategy::Tree);
     project.write(".gitignore", "build/\n");
     project.settings.max_steps = 3;
-    let model = scripted(|_| ["a", "b", "c"].map(|name| shell(&format!("mkdir -p build; touch {name} build/{name}; ls . build | xargs"))).into());
+    let model = scripted(|_| {
+        ["a", "b", "c"]
+            .map(|name| shell(&format!("mkdir -p build; touch {name} build/{name}; ls . build | xargs")))
+            .into()
+    });
     let finished = project.run(&model).await;
-    let firsts = finished.traces[0].search.tree.nodes().iter().filter(|node| node.depth == 1).filter_map(|node| node.state.as_ref());
-    let listings: Vec<_> = firsts.map(|state| state.turns().next().unwrap().result.split_whitespace().count()).collect();
+    let firsts = finished.traces[0]
+        .search
+        .tree
+        .nodes()
+        .iter()
+        .filter(|node| node.depth == 1)
+        .filter_map(|node| node.state.as_ref());
+    let listings: Vec<_> =
+        firsts.map(|state| state.turns().next().unwrap().result.split_whitespace().count()).collect();
     assert!(listings.len() > 1 && listings.iter().all(|&words| words == 10), "{listings:?}");
 }
 
@@ -107,7 +128,10 @@ async fn reflexion_starts_afresh_with_its_lessons_and_reflects_at_most_three_tim
     project.settings.max_steps = 4;
     let learner = scripted(|prompt| vec![if prompt.contains("Multiply") { edit("+", "*") } else { edit("+", "-") }]);
     let outcome = project.run(&learner).await.outcome;
-    assert_eq!((outcome.stop, outcome.steps, outcome.reflections.len(), outcome.turns.len()), (Stop::Verified, 2, 1, 1));
+    assert_eq!(
+        (outcome.stop, outcome.steps, outcome.reflections.len(), outcome.turns.len()),
+        (Stop::Verified, 2, 1, 1)
+    );
 
     for strategy in [Strategy::Reflexion, Strategy::Tree] {
         let outcome = Project::new(strategy).run(&scripted(|_| vec![edit("+", "-")])).await.outcome;
@@ -139,14 +163,16 @@ async fn a_plans_workers_run_side_by_side_and_a_failed_plan_is_made_again() {
 
 #[tokio::test]
 async fn each_budget_ends_a_run_by_name_with_its_best_state() {
-    let wanderer = || scripted(|prompt| vec![call("write", json!({"path": "shapes.py", "text": format!("n = {}", prompt.len())}))]);
+    let wanderer = || {
+        scripted(|prompt| vec![call("write", json!({"path": "shapes.py", "text": format!("n = {}", prompt.len())}))])
+    };
     for stop in [Stop::Steps, Stop::Tokens, Stop::Seconds] {
         let mut project = Project::new(Strategy::React);
         project.settings.verify = "grep -q n.= shapes.py && echo 1 passed, 1 failed; false".into();
         project.settings.protect = Some(Vec::new());
         project.settings.max_steps = if stop == Stop::Steps { 5 } else { 100_000 };
-        project.settings.max_tokens = (stop == Stop::Tokens).then_some(2000);
-        project.settings.max_seconds = (stop == Stop::Seconds).then_some(1e-3);
+        project.settings.tokens = (stop == Stop::Tokens).then_some(2000);
+        project.settings.seconds = (stop == Stop::Seconds).then_some(1e-3);
         let outcome = project.run(&wanderer()).await.outcome;
         assert_eq!((outcome.stop, outcome.turns.len()), (stop, usize::from(stop != Stop::Seconds)));
     }
@@ -158,29 +184,44 @@ async fn going_back_and_forth_is_a_cycle_and_frequent_pairs_are_suggested() {
     let outcome = Project::new(Strategy::React).run(&in_order(flips)).await.outcome;
     assert_eq!((outcome.stop, outcome.steps), (Stop::Cycle, 3));
 
-    let pairs = (0..3).flat_map(|line| [call("search", json!({"text": line.to_string()})), call("view", json!({"path": "shapes.py", "line": line + 1}))]);
+    let pairs = (0..3).flat_map(|line| {
+        [
+            call("search", json!({"text": line.to_string()})),
+            call("view", json!({"path": "shapes.py", "line": line + 1})),
+        ]
+    });
     let fused = call("edit_and_test", json!({"path": "shapes.py", "old": "+", "new": "*"}));
     let outcome = Project::new(Strategy::React).run(&in_order(pairs.chain([fused]).collect())).await.outcome;
-    assert_eq!((outcome.transitions["search"]["view"], &outcome.suggested_tools[..]), (3, &["search_and_view".to_owned()][..]));
+    assert_eq!(
+        (outcome.transitions["search"]["view"], &outcome.suggested_tools[..]),
+        (3, &["search_and_view".to_owned()][..])
+    );
     assert!(outcome.turns[6].result.ends_with("return w * h\n[exit status 0]"));
 }
 
 #[tokio::test]
 async fn long_runs_keep_the_goal_and_the_last_step_within_the_prompt() {
     let mut project = Project::new(Strategy::React);
-    (project.settings.goal, project.settings.prompt_tokens, project.settings.max_steps) = ("Fix  área,\n exactly so.".into(), 1200, 25);
-    let model = scripted(|prompt| vec![shell(&format!("seq 200; : {}", prompt.bytes().map(usize::from).sum::<usize>()))]);
+    (project.settings.goal, project.settings.prompt_tokens, project.settings.max_steps) =
+        ("Fix  área,\n exactly so.".into(), 1200, 25);
+    let model =
+        scripted(|prompt| vec![shell(&format!("seq 200; : {}", prompt.bytes().map(usize::from).sum::<usize>()))]);
     project.run(&model).await;
     let prompts = model.prompts.lock().unwrap();
     assert!(prompts.iter().all(|prompt| prompt.len() <= 3 * 1200 && prompt.contains(&project.settings.goal)));
-    assert!(["steps left out", "- run {", "\n200\n[exit status 0]"].iter().all(|part| prompts[24].contains(part)), "{}", prompts[24]);
+    assert!(
+        ["steps left out", "- run {", "\n200\n[exit status 0]"].iter().all(|part| prompts[24].contains(part)),
+        "{}",
+        prompts[24]
+    );
 }
 
 #[tokio::test]
 async fn a_file_that_changed_meanwhile_is_not_overwritten() {
     let project = Project::new(Strategy::React);
     project.write("shapes.py", &BUG.replace('\n', "\r\n"));
-    let mut finished = project.run(&in_order(vec![shell("echo new > a.txt"), edit("):\n    return w +", "):\n    return w *")])).await;
+    let mut finished =
+        project.run(&in_order(vec![shell("echo new > a.txt"), edit("):\n    return w +", "):\n    return w *")])).await;
     assert!(finished.outcome.diff.contains("+    return w * h\r\n"));
     project.write("shapes.py", "mine");
     assert!(finished.apply().unwrap_err().to_string().contains("shapes.py is not as the agent read it"));

@@ -10,7 +10,7 @@ use branchwise_experiment::{DEFAULT_PAGE_BYTES, Page};
 use branchwise_infer::LocalEncoders;
 use branchwise_input::{parse_table, replace_file};
 use branchwise_search::Backup;
-use branchwise_tasks::{Report, Result};
+use branchwise_tasks::{Graded, Result};
 use serde::Serialize;
 use serde_json::json;
 
@@ -36,10 +36,10 @@ struct Settings {
     max_steps: Option<usize>,
     /// The most distinct tokens
     #[arg(long, value_name = "N")]
-    max_tokens: Option<u64>,
+    tokens: Option<u64>,
     /// The most time
     #[arg(long, value_name = "S")]
-    max_seconds: Option<f64>,
+    seconds: Option<f64>,
     /// The most reflections [default: 3]
     #[arg(long, value_name = "N")]
     reflections: Option<usize>,
@@ -181,7 +181,7 @@ pub fn write_agent_report(finished: &mut Finished) -> Result<()> {
             serde_json::from_str::<branchwise_agent::ToolCall>(reply).map_or(reply.clone(), |it| it.to_string())
         };
         let mut report =
-            Report::new(&trace.search, Backup::Mean, |path| tree.ends_at_goal(path), State::to_string, label);
+            Graded::new(&trace.search, Backup::Mean, |path| tree.ends_at_goal(path), State::to_string, label);
         for (record, node) in report.nodes.iter_mut().zip(tree.nodes()).skip(1) {
             let Some((state, turn)) = node.state.as_ref().and_then(|state| Some((state, state.turns().next_back()?)))
             else {
@@ -198,7 +198,7 @@ pub fn write_agent_report(finished: &mut Finished) -> Result<()> {
     }
     if !searches.is_empty() {
         let mut page = Page::new(DEFAULT_PAGE_BYTES);
-        page.add_reports("agent", json!(finished.outcome.stop).as_str().unwrap_or_default(), searches)?;
+        page.add_graded("agent", json!(finished.outcome.stop).as_str().unwrap_or_default(), searches)?;
         replace_file(&finished.outcome.folder.join("report.html"), page.html())?;
     }
     Ok(())

@@ -5,15 +5,16 @@
 
 use std::collections::HashSet;
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Instant;
 
-use branchwise_input::{LineWriter, lock, replace_file};
+use branchwise_input::{LineWriter, lock, read_lines, replace_file};
+use branchwise_lm::Line;
 use serde_json::json;
 
 use crate::folder::{ENGINE, PROMPTS, REPORT, RESULTS, RUN, SUMMARY, TREES};
 use crate::info::Key;
-use crate::{DEFAULT_PAGE_BYTES, Ended, Error, Page, Progress, Result, Row, Run, RunInfo, Shard, Summary, at};
+use crate::{DEFAULT_PAGE_BYTES, Ended, Error, Page, Progress, Result, Row, Run, RunInfo, Summary, at, resume};
 
 const LOCK: &str = ".lock";
 /// Beyond this many, the lines of prompts that were written are forgotten. One may then be stored twice.
@@ -43,13 +44,8 @@ impl Ledger {
         if let Some(folder) = out {
             return Self::open_at(folder, info);
         }
-        let shard = info.shard.map(|Shard(index, count)| format!("-shard-{index}-of-{count}"));
-        let stem = format!("runs/{}{}", info.name, shard.unwrap_or_default());
-        let folder = |number| PathBuf::from(if number == 1 { stem.clone() } else { format!("{stem}-{number}") });
-        let fresh = (1..).find(|&number| !folder(number).exists()).unwrap_or(1);
-        let unfinished = (1..fresh).rev().map(folder).filter(|folder| !folder.join(SUMMARY).exists());
-        let resumed = unfinished.into_iter().find_map(|folder| Self::open_at(&folder, info).ok());
-        resumed.map_or_else(|| Self::open_at(&folder(fresh), info), Ok)
+        let (mut unfinished, fresh) = resume::default_folders(info);
+        unfinished.find_map(|folder| Self::open_at(&folder, info).ok()).map_or_else(|| Self::open_at(&fresh, info), Ok)
     }
 
     /// Fails if another process is writing the folder, or if a run would overwrite files that are not a run's.
@@ -70,7 +66,7 @@ impl Ledger {
         let _lock = lock(&folder.join(LOCK), folder.display())?;
         let mut run = Run { folder: folder.into(), info: wanted.clone(), rows: Vec::new(), summary: None };
         if folder.join(RUN).exists() {
-            resume(&mut run, Run::load(folder)?)?;
+            resume::take_over(&mut run, Run::load(folder)?)?;
         }
         replace_file(&folder.join(RUN), format!("{:#}\n", json!(run.info)))?;
         for (name, text) in &run.info.prompts {
@@ -81,15 +77,15 @@ impl Ledger {
 
         let done: HashSet<_> = run.rows.iter().map(Row::key).collect();
         let open = |file: &str| LineWriter::open(folder.join(file));
-        let mut trees = open(TREES)?;
-        trees.drop_last_if(|key: Key| !done.contains(&key))?;
+        let lines = read_lines::<Line>(&folder.join(PROMPTS))?.take(REMEMBERED_LINES / 2);
+        let known_lines = lines.map(|line| Ok(line?.id)).collect::<Result<_>>()?;
         Ok(Self {
             run,
             wanted: wanted.clone(),
             done,
-            known_lines: HashSet::new(),
+            known_lines,
             results: open(RESULTS)?,
-            trees,
+            trees: open(TREES)?,
             prompts: open(PROMPTS)?,
             engine: open(ENGINE)?,
             unwritten: Progress::default(),
@@ -163,33 +159,4 @@ impl Ledger {
         replace_file(&run.folder.join(SUMMARY), format!("{:#}\n", json!(run.summary)))?;
         Ok(run)
     }
-}
-
-/// Takes over an earlier run's rows. Searches that failed are run again, since the cause may have passed.
-fn resume(run: &mut Run, old: Run) -> Result<()> {
-    let folder = run.folder.display();
-    if old.info.shard != run.info.shard {
-        let part = old.info.shard.map_or("a whole run".into(), |shard| format!("shard {shard}"));
-        return Err(Error::Input(format!("{folder} holds {part}: give each shard a folder of its own")));
-    }
-    let fault = format!("{folder} holds a run that differs. Undo the change, rename the arm or choose another folder");
-    run.info.check_against(&old.info, fault)?;
-    tracing::info!("resuming {folder}, which has {} rows", old.rows.len());
-    if old.summary.is_some() {
-        std::fs::remove_file(run.folder.join(SUMMARY)).map_err(at(format!("cannot write {folder}")))?;
-    }
-    let will_run = |row: &Row| {
-        let RunInfo { arms, seeds, problems, .. } = &run.info;
-        arms.iter().any(|arm| arm.name == row.arm) && seeds.contains(&row.seed) && problems.contains(&row.problem)
-    };
-    let (failed, kept): (Vec<_>, Vec<_>) = old.rows.into_iter().partition(|row| row.error.is_some() && will_run(row));
-    if !failed.is_empty() {
-        replace_file(
-            &run.folder.join(RESULTS),
-            kept.iter().map(|row| format!("{}\n", json!(row))).collect::<String>(),
-        )?;
-    }
-    run.rows = kept;
-    run.info.keep_from(old.info);
-    Ok(())
 }

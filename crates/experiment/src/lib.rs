@@ -15,6 +15,7 @@ mod overrides;
 mod page;
 mod progress;
 mod records;
+mod resume;
 mod runner;
 mod setup;
 mod shard;

@@ -37,7 +37,7 @@ pub fn merge(folders: &[PathBuf], out: &Path) -> Result<Run> {
 
 fn check_together(first: &Run, shards: &[Run]) -> Result<()> {
     let (name, mut faults) = (|run: &Run| run.folder.display().to_string(), Vec::new());
-    let count = first.info.shard.map_or(0, |shard| shard.1);
+    let count = shards.iter().find_map(|run| run.info.shard).map_or(0, |shard| shard.1);
     let layout = |run: &Run| {
         let arms: BTreeSet<_> = run.info.arms.iter().map(|arm| arm.name.clone()).collect();
         (arms, BTreeSet::from_iter(run.info.seeds.clone()), run.info.problems.clone())

@@ -3,11 +3,16 @@
 use branchwise_input::Table;
 use serde_json::Value;
 
+const MAX_NESTING: usize = 32;
+
 /// Sets a dotted key. The value is read as TOML or a JSON list, or else taken as text. `arm.NAME.KEY` sets a
 /// key of one arm, and `arm.KEY` sets it in all. With no value, the key is removed.
 pub(crate) fn apply(table: &mut Table, assignment: &str) -> Result<(), String> {
     let (key, text) =
         assignment.split_once('=').map(|(key, text)| (key.trim(), text.trim())).ok_or("expected KEY=VALUE")?;
+    if key.split('.').count() > MAX_NESTING {
+        return Err(format!("a key cannot be nested more than {MAX_NESTING} deep"));
+    }
     let parsed = toml::from_str::<Table>(&format!("value = {text}")).ok().and_then(|mut table| table.remove("value"));
     let parsed = parsed.or_else(|| serde_json::from_str(text).ok().map(Value::Array));
     let value = (!text.is_empty()).then(|| parsed.unwrap_or_else(|| text.into()));

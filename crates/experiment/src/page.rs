@@ -6,7 +6,7 @@ use std::path::Path;
 use branchwise_input::{read_lines, read_text};
 use branchwise_lm::{Line, Meter, Stats};
 use branchwise_report::pack;
-use branchwise_tasks::Report;
+use branchwise_tasks::Graded;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -75,7 +75,7 @@ impl Page {
     }
 
     /// Adds graded searches as one arm that ended for one reason. Each has a name, and the meter with its transcript.
-    pub fn add_reports(&mut self, arm: &str, stop: &str, searches: Vec<(String, Report, Meter)>) -> Result<()> {
+    pub fn add_graded(&mut self, arm: &str, stop: &str, searches: Vec<(String, Graded, Meter)>) -> Result<()> {
         let (mut rows, mut all_trees, mut all_lines) = (Vec::new(), Vec::new(), Vec::new());
         for (problem, report, meter) in searches {
             let mut row = Row { arm: arm.into(), problem, ..Row::default() };

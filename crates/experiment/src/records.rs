@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use branchwise_lm::{Stats, Usage};
-use branchwise_tasks::Report;
+use branchwise_tasks::Graded;
 use serde::{Deserialize, Serialize};
 
 use crate::info::{ArmInfo, Key};
@@ -62,7 +62,7 @@ impl Row {
         Key { arm: self.arm.clone(), problem: self.problem.clone(), seed: self.seed }
     }
 
-    pub(crate) fn fill(&mut self, outcome: Result<&Report, String>, usage: Usage) {
+    pub(crate) fn fill(&mut self, outcome: Result<&Graded, String>, usage: Usage) {
         self.tokens_requested = usage.tokens_requested;
         self.tokens_distinct = usage.tokens_distinct;
         self.tokens_generated = usage.tokens_generated;

@@ -12,6 +12,9 @@ use serde::Serialize;
 use crate::file::repeated;
 use crate::{Experiment, Result, at};
 
+/// A run keeps its rows in memory.
+const MAX_SEARCHES: usize = 10_000_000;
+
 /// What an experiment would run.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
@@ -109,7 +112,10 @@ impl Experiment {
             let (function, files) = files_read_by(|| registry.function(&arm.options, &self.base));
             setup.arms.push(ArmSetup { solver, function: function.map_err(at(&place))?, models, files });
         }
-        Ok(setup)
+        match setup.preview.problems.len().saturating_mul(self.seeds.len()).saturating_mul(self.arms.len()) {
+            ..=MAX_SEARCHES => Ok(setup),
+            count => Err(at(&self.source)(format!("it has {count} searches, and the limit is {MAX_SEARCHES}"))),
+        }
     }
 
     fn problems(&self, task: &dyn Task) -> Result<Vec<String>> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use branchwise_lm::{Line, Transcript};
-use branchwise_tasks::Report;
+use branchwise_tasks::Graded;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -26,8 +26,8 @@ pub enum TreeDetail {
 }
 
 /// The tree, and the lines of its prompts.
-pub(crate) fn record(row: &Row, report: &Report, transcript: Transcript, detail: TreeDetail) -> (Value, Vec<Line>) {
-    let Report { path, candidates, nodes, backups, .. } = report;
+pub(crate) fn record(row: &Row, report: &Graded, transcript: Transcript, detail: TreeDetail) -> (Value, Vec<Line>) {
+    let Graded { path, candidates, nodes, backups, .. } = report;
     let mut tree = json!({"arm": row.arm, "problem": row.problem, "seed": row.seed,
                           "path": path, "candidates": candidates, "nodes": nodes, "backups": backups});
     let Transcript { exchanges, mut lines, .. } = transcript;

@@ -16,6 +16,8 @@ use crate::info::{ArmInfo, FORMAT, Key};
 use crate::setup::{Setup, heading};
 use crate::{Error, Experiment, Progress, Result, Row, RunInfo, RunOptions, TreeDetail, at, fingerprint, trees};
 
+const WITHOUT_SCORES: &str = "An arm does without if `reward.likelihood` and `reward.self_evaluation` are 0";
+
 /// How many searches to run at once: enough to fill the batches, and few enough that their prefixes stay cached.
 pub fn default_concurrency<'a>(models: impl IntoIterator<Item = &'a Model>) -> usize {
     const TOKENS_PER_SEARCH: usize = 2048;
@@ -82,7 +84,7 @@ impl Worker {
             let scoring = arm.solver.scoring_models();
             if let Err(reason) = scoring.iter().flat_map(|name| &worker.models[name]).try_for_each(Model::check_scoring)
             {
-                tracing::warn!("the arm `{}` needs scores and will not run: {reason}", shown.name);
+                tracing::warn!("the arm `{}` needs scores and will not run: {reason}. {WITHOUT_SCORES}", shown.name);
                 worker.info.refused.insert(shown.name, reason.to_string());
                 continue;
             }
@@ -99,7 +101,9 @@ impl Worker {
             worker.arms.push(Arm { settings: shown.search, solver: arm.solver, function: arm.function });
         }
         match worker.info.refused.values().next() {
-            Some(reason) if worker.arms.is_empty() => Err(Error::Input(format!("every arm needs scores: {reason}"))),
+            Some(reason) if worker.arms.is_empty() => {
+                Err(Error::Input(format!("every arm needs scores: {reason}. {WITHOUT_SCORES}")))
+            }
             _ => Ok(worker),
         }
     }

@@ -47,11 +47,15 @@ pub fn read_text(path: &Path) -> Result<String> {
 
 /// Writes a file so that a reader, even after a crash, sees the old one or the new one and never a part.
 pub fn replace_file(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
+    replace_with(path, |file| file.write_all(contents.as_ref()))
+}
+
+pub(crate) fn replace_with(path: &Path, fill: impl FnOnce(&mut File) -> std::io::Result<()>) -> Result<()> {
     let mut partial = path.as_os_str().to_owned();
     partial.push(format!(".{}.partial", std::process::id()));
     let write = || {
         let mut file = File::create(&partial)?;
-        file.write_all(contents.as_ref())?;
+        fill(&mut file)?;
         file.sync_all()?;
         std::fs::rename(&partial, path)
     };

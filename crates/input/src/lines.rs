@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 
+use crate::files::replace_with;
 use crate::{Error, Result, at};
 
 /// The values of a file, one at a time. A torn last line is left out, and a missing file has none.
@@ -26,13 +27,31 @@ pub fn read_lines<T: DeserializeOwned>(path: &Path) -> Result<impl Iterator<Item
                 Ok(_) => {}
                 Err(error) => return Some(Err(at(format!("cannot read {place}"))(error))),
             }
-            match serde_json::from_slice(line.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(&line)) {
+            match serde_json::from_slice(without_mark(&line)) {
                 Ok(value) => return Some(Ok(value)),
                 Err(_) if line.trim_ascii().is_empty() || !line.ends_with(b"\n") => {}
                 Err(error) => return Some(Err(at(format!("{place}:{number}"))(error))),
             }
         }
     }))
+}
+
+/// Rewrites a file with only the whole lines whose values pass, in one step.
+pub fn retain_lines<T: DeserializeOwned>(path: &Path, passes: impl Fn(T) -> bool) -> Result<()> {
+    replace_with(path, |file| {
+        for line in BufReader::new(File::open(path)?).split(b'\n') {
+            let line = line?;
+            if serde_json::from_slice(without_mark(&line)).is_ok_and(&passes) {
+                file.write_all(&[&line[..], b"\n"].concat())?;
+            }
+        }
+        Ok(())
+    })
+}
+
+/// An editor may have added a byte-order mark.
+fn without_mark(line: &[u8]) -> &[u8] {
+    line.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(line)
 }
 
 /// A file that only grows, by whole lines.
@@ -71,15 +90,6 @@ impl LineWriter {
     /// Waits until what was written would survive a loss of power.
     pub fn sync(&self) -> Result<()> {
         self.file.sync_data().map_err(cannot_write(&self.path))
-    }
-
-    /// Removes the last line if `is_stray` says so of its value.
-    pub fn drop_last_if<T: DeserializeOwned>(&mut self, is_stray: impl FnOnce(T) -> bool) -> Result<()> {
-        let (start, last) = self.last_line().map_err(cannot_write(&self.path))?;
-        if serde_json::from_slice(&last).is_ok_and(is_stray) {
-            self.file.set_len(start).map_err(cannot_write(&self.path))?;
-        }
-        Ok(())
     }
 
     /// Where the last line starts, and its bytes.

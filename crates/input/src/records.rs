@@ -54,9 +54,15 @@ impl Record {
 
 /// Reads the text of a file, which errors call `file`. Every record has the `required` fields, in any letter case.
 pub fn read_records(file: &str, text: &str, required: &[&str]) -> Result<Vec<Record>> {
-    let records = match text.trim_start().chars().next() {
-        Some('{' | '[') => read_json(file, text)?,
-        _ => read_csv(file, text, required)?,
+    let is_comment = |line: &str| ["#", "//", "```"].iter().any(|mark| line.trim_start().starts_with(mark));
+    let first = text.lines().find(|line| !line.trim().is_empty() && !is_comment(line)).unwrap_or_default();
+    let records = match first.trim_start().starts_with(['{', '[']) || file.to_lowercase().ends_with(".jsonl") {
+        // No JSON text has a line break in it, so a line that looks like a comment is one.
+        true => read_json(
+            file,
+            &text.lines().flat_map(|it| [if is_comment(it) { "" } else { it }, "\n"]).collect::<String>(),
+        )?,
+        false => read_csv(file, text, required)?,
     };
     for record in &records {
         if let Some(missing) = required.iter().find(|name| record.get(name).is_none()) {
@@ -139,7 +145,10 @@ fn read_csv(file: &str, text: &str, required: &[&str]) -> Result<Vec<Record>> {
                         .error("the row is longer than the header; put a value that holds the separator in quotes")),
                 }
             };
-        return rows.map(record).collect();
+        let is_note = |row: &csv::StringRecord| {
+            row.len() == 1 && (row[0].starts_with("```") || header.len() > 1 && row[0].starts_with('#'))
+        };
+        return rows.filter(|row| !is_note(row)).map(record).collect();
     }
     if text.trim().is_empty() {
         return Err(Error(format!("{file} is empty")));
@@ -165,6 +174,8 @@ mod tests {
             "[{\"q\": \"x, y\", \"a\": 1}, {\"q\": \"é\", \"a\": 2}]",
             "q,a\n\"x, y\",1\né,2\n",
             "sep=;\nMy questions;;\n\n Q ; A ;\nx, y;1;\n;;\né;2;",
+            "# Mine\n```json\n{\"q\": \"x, y\", \"a\": 1}\n// and\n{\"q\": \"é\", \"a\": 2}\n```",
+            "```csv\nq,a\n\"x, y\",1\n# and\né,2\n```",
             "a\tq\n1\tx, y\n2\té\t",
         ] {
             assert_eq!(pairs(text).unwrap(), [["x, y", "1"], ["é", "2"]], "{text}");

@@ -64,7 +64,7 @@ pub struct Completion {
     /// Every generated token, including those that spell the stop.
     pub token_ids: Vec<Token>,
     /// The model's log-probability of each token, before temperature, truncation and constraints.
-    /// A token that a constraint forced counts zero.
+    /// A token that a constraint forced counts zero. Servers differ in this.
     pub token_logprobs: Vec<f32>,
     /// The sum of `token_logprobs`.
     pub logprob: f64,

@@ -4,10 +4,13 @@ use serde_json::{Map, Value, json};
 
 /// The keywords that constrain a value and that decoders implement.
 #[rustfmt::skip]
-const KEPT: [&str; 13] = ["type", "enum", "const", "required", "pattern", "minLength", "maxLength", "minimum", "maximum",
-                          "exclusiveMinimum", "exclusiveMaximum", "minItems", "maxItems"];
+const KEPT: [&str; 14] = [
+    "type", "enum", "const", "required", "pattern", "minLength", "maxLength", "minimum", "maximum", "exclusiveMinimum",
+    "exclusiveMaximum", "multipleOf", "minItems", "maxItems",
+];
 const FORMATS: [&str; 6] = ["date", "date-time", "time", "email", "uuid", "ipv4"];
 const MAX_ITEMS: u64 = 16;
+const SMALLEST_FRACTION: f64 = 1e-6;
 const MAX_WHOLE: i64 = 999_999_999_999_999;
 
 /// A schema that allows only the properties that `schema` names, and values of bounded size, so that decoding ends.
@@ -51,7 +54,10 @@ pub fn decoding_schema(schema: &Value, max_characters: u64) -> Value {
         }
         None => {}
     }
-    if may_be("integer") {
+    if may_be("number") {
+        closed.entry("multipleOf").or_insert(SMALLEST_FRACTION.into());
+    }
+    if may_be("integer") || may_be("number") {
         closed.entry("minimum").or_insert((-MAX_WHOLE).into());
         closed.entry("maximum").or_insert(MAX_WHOLE.into());
     }

@@ -8,6 +8,8 @@ use branchwise_lm::{
     RewardOptions, Sampling, Score, Stats, Tally, Token, TokenLogprobs,
 };
 use futures::future::{try_join, try_join_all};
+use rand::{RngCore, SeedableRng};
+use rand_chacha::ChaCha8Rng;
 use serde_json::Value;
 
 use crate::dialect::{self, Call, Dialect, Rendered};
@@ -177,7 +179,9 @@ impl LanguageModel for Server {
         }
         // Each sample is a request with a seed of its own, which all three take if it is below 2^31.
         let sample = async |number: usize| {
-            let seed = (seed.wrapping_add(number as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 33) as u32;
+            let mut rng = ChaCha8Rng::seed_from_u64(seed);
+            rng.set_stream(number as u64);
+            let seed = rng.next_u32() >> 1;
             let (call, tokens) = match self.dialect {
                 Some(dialect) => (dialect.generate(&tokens, &sampling, seed)?, tokens.clone()),
                 None => plain::generate(&prompt, &sampling, seed)?,

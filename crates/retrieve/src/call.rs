@@ -5,13 +5,16 @@ use branchwise_lm::{Constraint, Error as ModelError, FinishReason, Message, Mode
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{DocIndex, Document, Query, Result, bad_input};
+use crate::vectors::best;
+use crate::{DocIndex, Document, Hit, Query, Result, bad_input};
 
 const DESCRIPTION_CHARACTERS: usize = 200;
 const ARGUMENT_CHARACTERS: u64 = 200;
 const ARGUMENT_TOKENS: usize = 512;
 /// More candidates than this are not listed in the prompt, and only constrain the answer.
 const MAX_LISTED: usize = 50;
+/// The candidate of rank n counts as n to this power times less likely than the first, before the model is asked.
+const RANK_WEIGHT: f64 = 3.0;
 
 /// A call whose name and parameters are documented ones.
 #[derive(Debug, Clone, Serialize)]
@@ -29,7 +32,7 @@ pub struct Call<'a> {
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[non_exhaustive]
 pub struct CallOptions {
-    /// Nothing fits if no candidate's cosine reaches this. The default, 0.2, suits the default embedder.
+    /// A candidate whose cosine is below this does not fit. The default, 0.2, suits the default embedder.
     pub min_similarity: f32,
 }
 
@@ -47,17 +50,16 @@ impl DocIndex {
         }
         let hits = self.search(&Query { only_apis: true, ..query.clone() }).await?;
         let is_named = |document: &Document| document.name.to_lowercase() == query.text.trim().to_lowercase();
-        if !hits
-            .iter()
-            .any(|hit| hit.similarity.is_none_or(|it| it >= options.min_similarity) || is_named(hit.document))
-        {
-            return Ok(None);
+        let fits =
+            |hit: &&Hit<'_>| hit.similarity.is_none_or(|it| it >= options.min_similarity) || is_named(hit.document);
+        match &hits.iter().filter(fits).map(|hit| hit.document).collect::<Vec<_>>()[..] {
+            [] => Ok(None),
+            candidates => write_call(&query.text, candidates, model).await.map(Some),
         }
-        write_call(&query.text, &hits.iter().map(|hit| hit.document).collect::<Vec<_>>(), model).await.map(Some)
     }
 }
 
-/// Has the model choose among documents of APIs, and fill in the arguments under that one's schema.
+/// Has the model choose among documents of APIs, best first, and fill in the arguments under that one's schema.
 pub async fn write_call<'a>(request: &str, candidates: &[&'a Document], model: &Model) -> Result<Call<'a>> {
     let document = choose(request, candidates, model).await?;
     let schema = document.api.as_ref().filter(|api| api.example.is_none()).map(|api| &api.parameters);
@@ -76,9 +78,11 @@ pub async fn write_call<'a>(request: &str, candidates: &[&'a Document], model: &
         document.name,
         document.summary(DESCRIPTION_CHARACTERS)
     );
-    let reply = ask(model, question, Constraint::JsonSchema(decoding_schema(schema, ARGUMENT_CHARACTERS))).await?;
+    let schema = decoding_schema(schema, ARGUMENT_CHARACTERS);
+    let reply = ask(model, question, Constraint::JsonSchema(schema.clone())).await?;
     let arguments: Table = serde_json::from_str(&reply).map_err(|_| unconstrained(&reply))?;
-    if arguments.keys().any(|name| schema["properties"].get(name).is_none()) {
+    let forms = schema["anyOf"].as_array().map_or(std::slice::from_ref(&schema), Vec::as_slice);
+    if !forms.iter().any(|form| arguments.keys().all(|name| form["properties"].get(name).is_some())) {
         return Err(unconstrained(&reply).into());
     }
     let written: Vec<_> = arguments.iter().map(|(name, value)| format!("{name}={}", as_python(value))).collect();
@@ -98,10 +102,23 @@ async fn choose<'a>(request: &str, candidates: &[&'a Document], model: &Model) -
     let listed = distinct.iter().filter(|_| distinct.len() <= MAX_LISTED);
     let listed: String =
         listed.map(|it| format!("{}\n  {}\n", it.label(), it.summary(DESCRIPTION_CHARACTERS))).collect();
-    let question = format!("{listed}\nRequest: {request}\n\nWhich API serves this request best?");
-    let labels = distinct.iter().map(|document| document.label().to_owned()).collect();
-    let reply = ask(model, question.trim_start().into(), Constraint::Choices(labels)).await?;
-    Ok(distinct.into_iter().find(|document| document.label() == reply).ok_or_else(|| unconstrained(&reply))?)
+    let question = |request: &str| {
+        format!("{listed}\nRequest: {request}\n\nWhich API serves this request best?").trim_start().to_owned()
+    };
+    if listed.is_empty() || model.check_scoring().is_err() {
+        let labels = distinct.iter().map(|document| document.label().to_owned()).collect();
+        let reply = ask(model, question(request), Constraint::Choices(labels)).await?;
+        return Ok(distinct
+            .into_iter()
+            .find(|document| document.label() == reply)
+            .ok_or_else(|| unconstrained(&reply))?);
+    }
+    // A small model favours some names and places whatever is asked, so only what the request changes counts.
+    let lines: Vec<_> = distinct.iter().map(|document| format!("{}\n", document.label())).collect();
+    let score = |request| model.score(model.conversation(vec![Message::new("user", question(request))]), lines.clone());
+    let (asked, unasked) = futures::future::try_join(score(request), score("(none yet)")).await?;
+    let worth = |at: usize| (at, (asked[at].logprob - unasked[at].logprob - RANK_WEIGHT * (at as f64).ln_1p()) as f32);
+    Ok(distinct[best((0..distinct.len()).map(worth), 1)[0].0])
 }
 
 async fn ask(model: &Model, question: String, constraint: Constraint) -> Result<String, ModelError> {

@@ -13,7 +13,7 @@ use crate::TASK_KEYS;
 use crate::read_or_sample;
 use crate::rewards::{Offer, PolicyPrompts, Rewards, Scorer, Verdict};
 use crate::template::Templates;
-use crate::{Attempt, Error, Record, Report, Result, Solver, Table, Task, parse_table, read_records};
+use crate::{Attempt, Error, Graded, Record, Result, Solver, Table, Task, parse_table, read_records};
 
 type Number = num_rational::Ratio<i128>;
 
@@ -126,7 +126,7 @@ impl Solver for Player {
         ["listed legal actions", "a goal test", "an exact simulator"].map(str::to_owned).into()
     }
 
-    async fn solve(&self, index: usize, attempt: Attempt) -> Result<Report> {
+    async fn solve(&self, index: usize, attempt: Attempt) -> Result<Graded> {
         let (start, templates) = (&self.task.puzzles[index].1, &*self.task.templates);
         let game = Game { start, templates, scorer: self.rewards.scorer(&attempt)? };
         let outcome = attempt.search(&game).await?;
@@ -134,7 +134,7 @@ impl Solver for Player {
             let end = outcome.tree.plan(path).iter().try_fold(start.clone(), |numbers, it| it.action.apply(&numbers));
             end.is_some_and(|numbers| numbers == [TARGET])
         };
-        Ok(Report::new(&outcome, attempt.settings.backup, wins, |numbers| spell(numbers), |it| it.action.text()))
+        Ok(Graded::new(&outcome, attempt.settings.backup, wins, |numbers| spell(numbers), |it| it.action.text()))
     }
 }
 

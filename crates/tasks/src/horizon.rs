@@ -8,7 +8,7 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde::{Deserialize, Serialize};
 
-use crate::{Attempt, Error, Report, Result, SEARCH_KEYS, Solver, TASK_KEYS, Table, Task, parse_table};
+use crate::{Attempt, Error, Graded, Result, SEARCH_KEYS, Solver, TASK_KEYS, Table, Task, parse_table};
 
 const MAX_TRIALS: usize = 100_000;
 
@@ -87,13 +87,13 @@ impl Solver for (Horizon, Verifier) {
         Vec::from_iter((self.1.misses < 1.0).then(|| "a verifier of each step".into()))
     }
 
-    async fn solve(&self, index: usize, attempt: Attempt) -> Result<Report> {
+    async fn solve(&self, index: usize, attempt: Attempt) -> Result<Graded> {
         let walk = Walk { steps: self.0.steps_of(index), accuracy: self.0.accuracy, verifier: self.1 };
         let outcome = attempt.search(&walk).await?;
         let is_right =
             |path: &[NodeId]| outcome.tree.ends_at_goal(path) && outcome.tree.plan(path).iter().all(|it| **it);
         let word = |right: &bool| if *right { "right" } else { "wrong" }.to_owned();
-        Ok(Report::new(&outcome, attempt.settings.backup, is_right, usize::to_string, word))
+        Ok(Graded::new(&outcome, attempt.settings.backup, is_right, usize::to_string, word))
     }
 }
 

@@ -6,13 +6,13 @@
 mod apis;
 mod attempt;
 mod game24;
+mod graded;
 mod horizon;
 mod humaneval;
 pub mod pddl;
 mod prontoqa;
 mod questions;
 mod registry;
-mod report;
 mod rewards;
 mod template;
 
@@ -24,8 +24,8 @@ use branchwise_input::{Record, Table, locate, parse_table, read_records, read_te
 use branchwise_search::Settings;
 
 pub use attempt::Attempt;
+pub use graded::{CandidateRecord, Graded, NodeRecord};
 pub use registry::Registry;
-pub use report::{CandidateRecord, NodeRecord, Report};
 pub use rewards::RewardFunction;
 
 /// The result of setting a task up or running it.
@@ -129,7 +129,7 @@ pub trait Solver: Send + Sync {
     }
 
     /// Searches a problem, by its index, and grades the answer.
-    async fn solve(&self, problem: usize, attempt: Attempt) -> Result<Report>;
+    async fn solve(&self, problem: usize, attempt: Attempt) -> Result<Graded>;
 }
 
 /// The keys that `[task]` has for every kind.

@@ -14,7 +14,7 @@ use crate::TASK_KEYS;
 use crate::read_or_sample;
 use crate::rewards::{Offer, PolicyPrompts, Rewards, Scorer, Verdict, one_line};
 use crate::template::Templates;
-use crate::{Attempt, Error, MAIN_MODEL, Report, Result, Solver, Table, Task, parse_table};
+use crate::{Attempt, Error, Graded, MAIN_MODEL, Result, Solver, Table, Task, parse_table};
 
 const FINISH: &str = "Finish.";
 const CLAIM_TOKENS: usize = 48;
@@ -131,7 +131,7 @@ impl Solver for Prover {
         vec!["the problem's rules as listed actions".into()]
     }
 
-    async fn solve(&self, index: usize, attempt: Attempt) -> Result<Report> {
+    async fn solve(&self, index: usize, attempt: Attempt) -> Result<Graded> {
         let Example { question, query, chain_of_thought, answer } = &self.task.examples[index].1;
         let (scorer, world_model) = (self.rewards.scorer(&attempt)?, attempt.model(&self.world_model)?);
         let proving = Proving { question, query, templates: &self.task.templates, scorer, world_model };
@@ -140,7 +140,7 @@ impl Solver for Prover {
         let is_right =
             |path: &[NodeId]| outcome.tree.end_state(path).answer.is_some_and(|it| it.eq_ignore_ascii_case(answer));
         let last_line = |proof: &Proof| proof.answer.unwrap_or(proof.claim()).to_owned();
-        let mut report = Report::new(&outcome, attempt.settings.backup, is_right, last_line, |it| it.action.to_owned());
+        let mut report = Graded::new(&outcome, attempt.settings.backup, is_right, last_line, |it| it.action.to_owned());
         let proof_right = report.solved && outcome.state().lines == *chain_of_thought;
         report.counts.insert("proof_right".into(), proof_right.into());
         Ok(report)

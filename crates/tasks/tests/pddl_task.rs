@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use async_trait::async_trait;
 use branchwise_lm::{self as lm, Completion, Continuation, FinishReason, Meter, Model, Prompt, Sampling, Score, Tally};
 use branchwise_search::{Algorithm, Settings, Stop};
-use branchwise_tasks::{Attempt, Registry, Report, Task};
+use branchwise_tasks::{Attempt, Graded, Registry, Task};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -63,7 +63,7 @@ fn load(folder: &Path, mut options: Value) -> branchwise_tasks::Result<Arc<dyn T
     Registry::default().load("pddl", options.as_object().unwrap(), folder)
 }
 
-fn solve(task: &dyn Task, algorithm: Algorithm, arm: Value) -> (Report, Vec<String>) {
+fn solve(task: &dyn Task, algorithm: Algorithm, arm: Value) -> (Graded, Vec<String>) {
     let walker = Arc::new(Walker::default());
     let models = BTreeMap::from([("model".to_owned(), Model::new(walker.clone()))]);
     let solver = task.solver(arm.as_object().unwrap()).unwrap();
@@ -82,7 +82,10 @@ fn a_model_arm_never_consults_the_simulator_to_select_or_to_stop() {
             let prompts = json!({"policy": "policy.txt", "self_evaluation": "judge.txt", "world_model": "world.txt"});
             let task = load(files(effect).path(), json!({"prompts": prompts})).unwrap();
             let (report, prompts) = solve(&*task, algorithm, json!({"world_model": "model"}));
-            (report.solved, (json!(report.nodes), report.plan, report.stop, prompts))
+            // Notes are part of the grading, after the search.
+            let mut nodes = json!(report.nodes);
+            nodes.as_array_mut().unwrap().iter_mut().for_each(|node| node["notes"] = json!(null));
+            (report.solved, (nodes, report.plan, report.stop, prompts))
         });
         assert_eq!(runs[0].1, runs[1].1);
         assert_eq!(runs[0].1, runs[2].1);

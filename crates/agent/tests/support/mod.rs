@@ -6,7 +6,9 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use branchwise_agent::{Agent, AgentSettings, Finished, Result, Strategy, Supervisor, Tool};
-use branchwise_lm::{self as lm, Completion, Continuation, FinishReason, Model, ModelInfo, Prompt, Sampling, Score, Tally};
+use branchwise_lm::{
+    self as lm, Completion, Continuation, FinishReason, Model, ModelInfo, Prompt, Sampling, Score, Tally,
+};
 use serde_json::{Value, json};
 
 pub(crate) const BUG: &str = "def area(w, h):\n    return w + h\n";
@@ -42,9 +44,11 @@ impl lm::LanguageModel for Scripted {
     async fn generate(&self, prompt: Prompt, sampling: &Sampling, tally: &Tally) -> lm::Result<Vec<Completion>> {
         let Prompt::Text(prompt) = prompt else { unreachable!("this model has no chat template") };
         tally.record(&prompt.bytes().map(u32::from).collect::<Vec<_>>(), 0, 0);
-        let replies = if sampling.constraint.is_some() { (self.script)(&prompt) } else { vec!["Multiply instead.".into()] };
+        let replies =
+            if sampling.constraint.is_some() { (self.script)(&prompt) } else { vec!["Multiply instead.".into()] };
         self.prompts.lock().unwrap().push(prompt);
-        let completion = |(text, rank): (String, u8)| Completion::new(text, FinishReason::Stop, vec![0], vec![-f32::from(rank)]);
+        let completion =
+            |(text, rank): (String, u8)| Completion::new(text, FinishReason::Stop, vec![0], vec![-f32::from(rank)]);
         Ok(replies.into_iter().cycle().zip(0..).take(sampling.n).map(completion).collect())
     }
 }
@@ -91,7 +95,12 @@ impl Project {
         self.run_with(model, &[], None).await.unwrap()
     }
 
-    pub(crate) async fn run_with(&self, model: &Arc<Scripted>, tools: &[Arc<dyn Tool>], supervisor: Option<Arc<dyn Supervisor>>) -> Result<Finished> {
+    pub(crate) async fn run_with(
+        &self,
+        model: &Arc<Scripted>,
+        tools: &[Arc<dyn Tool>],
+        supervisor: Option<Arc<dyn Supervisor>>,
+    ) -> Result<Finished> {
         let agent = Agent::new(self.settings.clone(), tools, None).await?;
         supervisor.into_iter().fold(agent, Agent::supervised).run(Model::new(model.clone())).await
     }

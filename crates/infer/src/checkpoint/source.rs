@@ -57,6 +57,16 @@ impl Source {
         let Place::Folder(folder) = &self.place else { return Ok(self.revision().unwrap_or_default()) };
         let hash = || -> std::io::Result<String> {
             let mut files: Vec<_> = folder.read_dir()?.flatten().map(|entry| entry.path()).collect();
+            // Those of a sentence-transformers module, such as `1_Pooling`.
+            let is_module =
+                |path: &&PathBuf| path.file_name().is_some_and(|it| it.as_encoded_bytes()[0].is_ascii_digit());
+            let modules: Vec<_> = files
+                .iter()
+                .filter(is_module)
+                .map(|module| module.join("config.json"))
+                .filter(|it| it.is_file())
+                .collect();
+            files.extend(modules);
             files.retain(|file| {
                 file.extension().is_some_and(|it| ["json", "jinja", "safetensors"].iter().any(|end| it == *end))
             });

@@ -78,9 +78,13 @@ impl Pipeline {
                 "Pooling" => {
                     let file = format!("{}/config.json", module["path"].as_str().unwrap_or_default());
                     let config = source.required_json(&file)?;
-                    let chosen =
-                        POOLINGS.iter().filter(|(_, key, name)| config[key] == true || config["pooling_mode"] == *name);
-                    pipeline.poolings = chosen.map(|pooling| pooling.0).collect();
+                    let modes = &config["pooling_mode"];
+                    let named = |mode: &Value| POOLINGS.iter().find(|it| mode == it.2).map(|it| it.0);
+                    pipeline.poolings = match modes {
+                        Value::Null => POOLINGS.iter().filter(|it| config[it.1] == true).map(|it| it.0).collect(),
+                        Value::Array(modes) => modes.iter().map(named).collect::<Option<_>>().unwrap_or_default(),
+                        mode => Vec::from_iter(named(mode)),
+                    };
                     pools_prefix = config["include_prompt"] != false;
                     if pipeline.poolings.is_empty() || config["pooling_mode_weightedmean_tokens"] == true {
                         return Err(source.fault(&file, "this pooling is not supported"));
@@ -118,7 +122,7 @@ impl Pipeline {
 
     /// Sorts the texts by length and packs them into batches without padding.
     pub(super) fn run<'a>(&self, inputs: impl Iterator<Item = &'a Input>) -> Result<Vec<Vec<f32>>> {
-        let clean = |text: &str| if self.lower_case { text.trim().to_lowercase() } else { text.trim().to_owned() };
+        let clean = |text: &str| if self.lower_case { text.to_lowercase() } else { text.to_owned() };
         let prepare = |input: &Input| match input {
             Input::Text(text, role) => {
                 let (prefix, skipped) = &self.prefixes[usize::from(*role == Role::Document)];
@@ -160,7 +164,7 @@ impl Pipeline {
             let skipped = (alike[0].1 as i64).min(length - 1);
             let own = all.f_narrow(1, skipped, length - skipped)?;
             let pool = |pooling: &Pooling| match pooling {
-                Pooling::First => all.f_select(1, 0),
+                Pooling::First => own.f_select(1, 0),
                 Pooling::Last => all.f_select(1, -1),
                 Pooling::Max => own.f_amax([1], false),
                 Pooling::Mean => own.f_mean_dim(1, false, Kind::Float),

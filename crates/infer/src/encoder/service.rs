@@ -44,6 +44,9 @@ impl Service {
         let open = move || {
             let source = Source::open(&name, revision.as_deref(), "config.json")?;
             let (pipeline, mut info) = (load(&source, device)?, EmbedderInfo::default());
+            // An index stores the name, and may be opened from another folder.
+            let folder = std::fs::canonicalize(&name).ok().filter(|folder| folder.is_dir());
+            let name = folder.map_or(name, |folder| folder.to_string_lossy().into_owned());
             (info.name, info.revision, info.digest) = (name, source.revision(), source.digest()?);
             info.dimensions = pipeline.dimensions();
             Ok((pipeline, info))

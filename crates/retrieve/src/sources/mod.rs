@@ -49,10 +49,16 @@ pub fn read_documents(paths: &[PathBuf], fields: &Fields) -> Result<Vec<Document
     Ok(documents)
 }
 
+/// The library's own limits are below the size of large public specifications.
+fn read_yaml(text: &str) -> Result<Value, serde_saphyr::Error> {
+    let budget = serde_saphyr::budget! { max_nodes: 10_000_000, max_events: 30_000_000, };
+    serde_saphyr::from_str_with_options(text, serde_saphyr::options! { budget: budget, })
+}
+
 fn read_file(path: &Path, fields: &Fields) -> Result<Vec<Document>> {
     let (file, text, extension) = (path.display().to_string(), read_text(path)?, extension(path));
     let whole = match &*extension {
-        "yaml" | "yml" => Some(serde_saphyr::from_str::<Value>(&text).map_err(at(&file))?),
+        "yaml" | "yml" => Some(read_yaml(&text).map_err(at(&file))?),
         "json" => serde_json::from_str(&text).ok(),
         data if DATA.contains(&data) => None,
         prose if PROSE.contains(&prose) || prose.is_empty() => return Ok(sections::split(path, &text)),

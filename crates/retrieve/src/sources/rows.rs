@@ -40,12 +40,15 @@ pub fn documents_of(records: Vec<Record>, fields: &Fields) -> Result<Vec<Documen
     records.into_iter().map(|record| document(record, fields)).collect()
 }
 
-/// OpenAI's chat API wraps each tool.
+/// OpenAI's chat API wraps each tool, and lets one that has no parameters leave out its schema.
 fn unwrap_tool(record: Record) -> Record {
-    match record.value("function").and_then(Value::as_object) {
-        Some(inner) if inner.contains_key("name") => Record::new(record.place.clone(), inner.clone()),
-        _ => record,
-    }
+    let mut tool = match record.value("function").and_then(Value::as_object) {
+        Some(inner) if inner.contains_key("name") => inner.clone(),
+        _ if record.get("type") == Some("function") => record.values,
+        _ => return record,
+    };
+    tool.entry("parameters").or_insert(json!({}));
+    Record::new(record.place, tool)
 }
 
 fn document(record: Record, fields: &Fields) -> Result<Document> {

@@ -15,7 +15,7 @@ use serde_json::json;
 use super::matching::{Documented, matches};
 use super::{Library, Shelf, check_paired};
 use crate::rewards::one_line;
-use crate::{Attempt, Error, MAIN_MODEL, Record, Report, Result, SEARCH_KEYS, Solver, TASK_KEYS, Table, Task};
+use crate::{Attempt, Error, Graded, MAIN_MODEL, Record, Result, SEARCH_KEYS, Solver, TASK_KEYS, Table, Task};
 use crate::{locate, parse_table, read_or_sample, read_records, read_text};
 
 const RECALL_AT: [usize; 3] = [1, 5, 10];
@@ -187,7 +187,7 @@ impl Solver for Caller {
         Vec::from_iter((self.keys.retriever == Retriever::Oracle).then(|| "the right document".into()))
     }
 
-    async fn solve(&self, index: usize, attempt: Attempt) -> Result<Report> {
+    async fn solve(&self, index: usize, attempt: Attempt) -> Result<Graded> {
         let Loaded { library, documented, questions, answers } = &*self.task;
         let (Question { text, gold }, found) = (&questions[index], self.retrieve(&questions[index]).await?);
         let ready = match (self.keys.call, answers) {
@@ -209,7 +209,7 @@ impl Solver for Caller {
         let outcome = attempt.search(&asking).await?;
         let matched = |path: &[NodeId]| matches(outcome.tree.end_state(path), documented);
         let is_right = |path: &[NodeId]| matched(path).iter().any(|&it| library.documents[it].group == gold.group);
-        let mut report = Report::new(&outcome, attempt.settings.backup, is_right, String::clone, String::clone);
+        let mut report = Graded::new(&outcome, attempt.settings.backup, is_right, String::clone, String::clone);
         let first = matched(&outcome.path).first().map(|&it| &library.documents[it]);
         let invented = first.is_none() && !outcome.state().is_empty();
         // Gorilla's scripts look only at the first document with this call, although several domains may have it.

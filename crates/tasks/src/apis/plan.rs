@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use super::{Library, Shelf, check_paired};
 use crate::rewards::{Offer, PolicyPrompts, Rewards, Scorer, Verdict};
 use crate::{
-    Attempt, Record, Report, Result, Solver, TASK_KEYS, Table, Task, parse_table, read_or_sample, read_records,
+    Attempt, Graded, Record, Result, Solver, TASK_KEYS, Table, Task, parse_table, read_or_sample, read_records,
 };
 
 /// `relevance` is how far an API's score falls short of the best one retrieved with it.
@@ -123,7 +123,7 @@ impl Solver for Planner {
         vec!["the names of the values that the user has".into()]
     }
 
-    async fn solve(&self, index: usize, attempt: Attempt) -> Result<Report> {
+    async fn solve(&self, index: usize, attempt: Attempt) -> Result<Graded> {
         let Request { text, given, gold } = &self.requests[index];
         let (index, scorer) = (self.shelf.index().await?, self.rewards.scorer(&attempt)?);
         let chaining = Chaining { request: text, given, index, k: self.k, scorer };
@@ -133,7 +133,7 @@ impl Solver for Planner {
             outcome.tree.ends_at_goal(path) && names.collect::<BTreeSet<_>>() == *gold
         };
         let program = |calls: &Vec<_>| chaining.program(calls);
-        Ok(Report::new(&outcome, attempt.settings.backup, is_right, program, |offer| offer.action.0.name.clone()))
+        Ok(Graded::new(&outcome, attempt.settings.backup, is_right, program, |offer| offer.action.0.name.clone()))
     }
 }
 

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 
 use self::coding::{Coding, Draft};
-use crate::{Attempt, Error, MAIN_MODEL, Report, Result, SEARCH_KEYS, Solver, TASK_KEYS, Table, Task};
+use crate::{Attempt, Error, Graded, MAIN_MODEL, Result, SEARCH_KEYS, Solver, TASK_KEYS, Table, Task};
 use crate::{locate, parse_table, read_or_sample, read_records};
 
 /// The keys of `[task]`.
@@ -153,7 +153,7 @@ impl Solver for Programmer {
         ]
     }
 
-    async fn solve(&self, index: usize, attempt: Attempt) -> Result<Report> {
+    async fn solve(&self, index: usize, attempt: Attempt) -> Result<Graded> {
         let exercise = &self.task.exercises[index];
         let coding = Coding {
             prompt: &exercise.prompt,
@@ -186,7 +186,7 @@ impl Solver for Programmer {
         (outcome.reward, outcome.answer, outcome.candidates) = (score, Some(code.clone()), Vec::new());
         let solved = self.task.passes_hidden_tests(exercise, &code, attempt.seed).await?;
         let feedback = |draft: &Draft| draft.feedback.clone();
-        let mut report = Report::new(&outcome, attempt.settings.backup, |_: &[NodeId]| solved, feedback, String::clone);
+        let mut report = Graded::new(&outcome, attempt.settings.backup, |_: &[NodeId]| solved, feedback, String::clone);
         report.counts.insert("visible_tests_passed".into(), outcome.goal().into());
         Ok(report)
     }

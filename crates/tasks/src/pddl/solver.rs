@@ -11,7 +11,7 @@ use super::planning::{Planning, WorldModel};
 use super::prompts::Prompts;
 use super::{PddlTask, effects};
 use crate::rewards::{Offer, Rewards, Verdict, one_line};
-use crate::{Attempt, Error, Report, Result, Solver, Table};
+use crate::{Attempt, Error, Graded, Result, Solver, Table};
 
 const SIMULATOR: &str = "simulator";
 
@@ -90,7 +90,7 @@ impl Solver for Planner {
         ["listed legal actions", "a goal test"].into_iter().chain(simulator).chain(depth).map(str::to_owned).collect()
     }
 
-    async fn solve(&self, index: usize, attempt: Attempt) -> Result<Report> {
+    async fn solve(&self, index: usize, attempt: Attempt) -> Result<Graded> {
         let (problem, phrasing) = (&self.task.0.problems[index].1, &self.task.0.phrasing);
         let world_model = self.world_model().map(|name| {
             let (reader, mut sampling) = (phrasing.reader(problem)?, one_line(self.options.reply_tokens));
@@ -112,7 +112,7 @@ impl Solver for Planner {
         };
         let state_text = |state: &State| phrasing.facts(problem, state.facts());
         let mut report =
-            Report::new(&outcome, attempt.settings.backup, is_valid, state_text, |it| problem.action_text(&it.action));
+            Graded::new(&outcome, attempt.settings.backup, is_valid, state_text, |it| problem.action_text(&it.action));
         if planning.world_model.is_some() {
             check_predictions(problem, &outcome, state_text, &mut report);
         }
@@ -125,7 +125,7 @@ fn check_predictions(
     problem: &Problem,
     outcome: &Outcome<State, Offer<GroundAction>>,
     text: impl Fn(&State) -> String,
-    report: &mut Report,
+    report: &mut Graded,
 ) {
     let (tree, mut all, mut right, mut unusable) = (&outcome.tree, 0, 0, 0);
     for (id, node) in tree.nodes().iter().enumerate() {

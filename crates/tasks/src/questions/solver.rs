@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::Loaded;
 use super::reasoning::{Method, Reasoning, Work};
 use crate::rewards::{Rewards, Verdict};
-use crate::{Attempt, Error, MAIN_MODEL, Report, Result, Solver, Table};
+use crate::{Attempt, Error, Graded, MAIN_MODEL, Result, Solver, Table};
 
 /// An arm's own keys.
 #[derive(Default, Deserialize)]
@@ -86,7 +86,7 @@ impl Solver for Answerer {
         Ok(())
     }
 
-    async fn solve(&self, index: usize, attempt: Attempt) -> Result<Report> {
+    async fn solve(&self, index: usize, attempt: Attempt) -> Result<Graded> {
         let Loaded { questions, template, templates, reader, chat, .. } = &*self.task;
         let (question, golds) = &questions[index];
         let reasoning = Reasoning {
@@ -105,6 +105,6 @@ impl Solver for Answerer {
         let is_right =
             |path: &[NodeId]| outcome.tree.end_state(path).answer.as_ref().is_some_and(|it| golds.contains(it));
         let last_step = |work: &Work| work.steps.last().unwrap_or(&question.text).clone();
-        Ok(Report::new(&outcome, attempt.settings.backup, is_right, last_step, |it| it.action.text.trim().to_owned()))
+        Ok(Graded::new(&outcome, attempt.settings.backup, is_right, last_step, |it| it.action.text.trim().to_owned()))
     }
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 /// A graded search.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
-pub struct Report {
+pub struct Graded {
     /// The verdict of a checker that the search could not consult.
     pub solved: bool,
     /// Why the search ended.
@@ -79,7 +79,7 @@ impl NodeRecord {
     }
 }
 
-impl Report {
+impl Graded {
     /// Records an outcome, given how a path is graded and how states and actions are written.
     pub fn new<S, A>(
         outcome: &Outcome<S, A>,
