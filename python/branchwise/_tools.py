@@ -8,7 +8,7 @@ import json
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import KW_ONLY, dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, Literal
 
 from ._calls import call_soon
@@ -49,17 +49,21 @@ class Tool:
         schema, hints, loop = parameters_of(self.function), hints_of(self.function), hook_loop()
         takes_workspace = schema["properties"].pop(WORKSPACE, None) is not None
         schema["required"] = [required for required in schema["required"] if required != WORKSPACE]
-        paths = [key for key, inner in schema["properties"].items() if inner.get("format") == "path"]
+        paths = [key for key, inner in schema["properties"].items() if _is_path(inner)]
         for key, inner in schema["properties"].items():
             if key not in paths and '"format": "path"' in json.dumps(inner):
                 raise InputError(f"{name}: `{key}` has a Path inside it, which the scope check cannot see; use str")
-            if key in paths and self.effect == "reversible":
-                inner["format"] = "writable-path"
+            if key in paths:
+                inner["format"] = "writable-path" if self.effect == "reversible" else "path"
+        parameters = inspect.signature(self.function).parameters
 
         def begin(text: str, folder: Path | None) -> Future[str]:
             arguments = {key: from_json(value, hints.get(key)) for key, value in json.loads(text).items()}
-            for key in arguments.keys() & paths:
-                arguments[key] = _inside(Path(folder or ""), arguments[key])
+            for key in paths:
+                # A relative default would otherwise lead into the current folder, which may be the user's workspace.
+                path = arguments.get(key, parameters[key].default)
+                if isinstance(path, str | PurePath) and not PurePath(path).is_absolute():
+                    arguments[key] = _inside(Path(folder or ""), Path(path))
             arguments |= {WORKSPACE: folder} if takes_workspace else {}
             return call_soon(loop, functools.partial(self.function, **arguments), (), _as_text)
 
@@ -71,6 +75,11 @@ class Tool:
             **{key: getattr(self, key) for key in ("effect", "timeout", "output_bytes")},
         }
         return to_json(declaration), begin
+
+
+def _is_path(schema: dict[str, Any]) -> bool:
+    """Whether this is the schema of `Path` or of `Path | None`."""
+    return [it.get("format") for it in schema.get("anyOf", [schema]) if it.get("type") != "null"] == ["path"]
 
 
 def _inside(folder: Path, relative: Path) -> Path:
