@@ -45,7 +45,8 @@ def main() -> None:
                 for minute in range(1, minutes + 1):
                     time.sleep(60)
                     rows = [json.loads(line) for line in (folder / "out/results.jsonl").read_text().split("\n")[:-1]]
-                    memory, tokens = psutil.Process(run.pid).memory_info().rss, sum(it["tokens_distinct"] for it in rows)
+                    memory = psutil.Process(run.pid).memory_info().rss
+                    tokens = sum(row["tokens_distinct"] for row in rows)
                     print(f"| {minute} | {memory / 2**20:.0f} | {len(rows):,} | {tokens:,} |", flush=True)
             finally:
                 run.kill()

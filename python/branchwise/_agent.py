@@ -92,8 +92,8 @@ def agent(
     strategy: Literal["react", "reflexion", "tree", "plan"] = "tree",
     search: Algorithm | None = None,
     max_steps: int = 30,
-    max_tokens: int | None = None,
-    max_seconds: float | None = None,
+    tokens: int | None = None,
+    seconds: float | None = None,
     reflections: int = 3,
     replans: int = 2,
     prompt_tokens: int = 4096,
@@ -122,8 +122,8 @@ def agent(
         strategy: How to spend the steps.
         search: For the strategy "tree", another search than the default MCTS.
         max_steps: The most tool calls, over all branches.
-        max_tokens: The most distinct tokens.
-        max_seconds: The most time.
+        tokens: The most distinct tokens.
+        seconds: The most time.
         reflections: The most reflections.
         replans: How often a plan may be made again.
         prompt_tokens: The most tokens in a prompt. Old steps are compacted to fit.

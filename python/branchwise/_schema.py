@@ -99,7 +99,7 @@ def from_json(value: Any, hint: Any) -> Any:
         return {name: from_json(inner, arguments[-1]) for name, inner in value.items()}
     if origin in _LISTS:
         items = [from_json(item, arguments[0] if arguments else None) for item in value]
-        return items if inspect.isabstract(origin) else origin(items)
+        return items if inspect.isabstract(origin) else typing.cast(Any, origin)(items)
     if dataclasses.is_dataclass(origin):
         return origin(**{name: from_json(inner, hints_of(origin)[name]) for name, inner in value.items()})
     return origin(value) if origin in (int, float) or issubclass(origin, enum.Enum | pathlib.PurePath) else value

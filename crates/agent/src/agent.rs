@@ -15,7 +15,7 @@ use crate::problem::{Assignment, Reached, pursue};
 use crate::scope::Scope;
 use crate::tools::Toolbox;
 use crate::workspace::{Patch, Snapshot, apply, diff};
-use crate::{AgentSettings, Outcome, Reflections, Result, Sandbox, State, Strategy, Supervisor, Tool, Trace};
+use crate::{AgentSettings, Outcome, Reflections, Result, Sandbox, State, Stop, Strategy, Supervisor, Tool, Trace};
 use crate::{bad_input, locked, memory, plan};
 
 /// A pair of tools is worth fusing once it has been used this often.
@@ -106,7 +106,7 @@ impl Agent {
         let task = self.task(&model);
         let folder = self.folder(&task)?;
         let Self { settings, workspace, toolbox, scope, sandbox, encoders, supervisor } = self;
-        let journal = Journal::open(&folder, &task, &workspace.base_digest())?;
+        let (journal, earlier) = Journal::open(&folder, &task, &workspace.base_digest())?;
         if let Some(Entry::Apply { outcome, patch }) = journal.get("apply", "") {
             let mut finished = Finished {
                 outcome: Outcome { folder, ..*outcome },
@@ -121,7 +121,8 @@ impl Agent {
             Some((path, encoders)) => memory::recall(path, &settings.goal, &**encoders).await?,
             None => Vec::new(),
         };
-        let (reflections, (checkouts, committed, log)) = (Reflections::new(settings.reflections), Default::default());
+        let (reflections, (checkouts, committed, effects, log)) =
+            (Reflections::new(settings.reflections), Default::default());
         let harness = Harness {
             settings,
             model,
@@ -134,19 +135,42 @@ impl Agent {
             memories,
             reflections,
             committed,
+            effects,
             log,
         };
 
-        let (outcome, best) = work(&harness, &workspace, &folder).await?;
+        let (outcome, best) = match carry_over(&harness, earlier, &workspace, &folder).await? {
+            Some(still_good) => still_good,
+            None => work(&harness, &workspace, &folder).await?,
+        };
+        let patch = Patch::new(&workspace, &best);
+        if outcome.stop == Stop::Verified && harness.journal.get("verified", "").is_none() {
+            harness.journal.write(Entry::Verified { outcome: Box::new(outcome.clone()), patch: patch.clone() })?;
+        }
         save(&outcome)?;
         if let Some((path, encoders)) = remembering.filter(|_| outcome.question.is_none())
             && let Err(error) = memory::remember(&path, &harness.settings.goal, &outcome, &*encoders).await
         {
             tracing::warn!("this run is not in the memory: {error}");
         }
-        let (traces, patch) = (std::mem::take(&mut locked(&harness.log).traces), Patch::new(&workspace, &best));
+        let traces = std::mem::take(&mut locked(&harness.log).traces);
         Ok(Finished { outcome, traces, workspace: harness.settings.workspace, patch })
     }
+}
+
+/// An earlier verified result, if it still fits and passes although other files have changed. The user may have
+/// read that diff, and come back to apply it.
+async fn carry_over(
+    harness: &Harness,
+    earlier: Option<Entry>,
+    workspace: &Snapshot,
+    folder: &Path,
+) -> Result<Option<(Outcome, Snapshot)>> {
+    let Some(Entry::Verified { outcome, patch }) = earlier.or_else(|| harness.journal.get("verified", "")) else {
+        return Ok(None);
+    };
+    let Some(best) = patch.on(workspace) else { return Ok(None) };
+    Ok(harness.verify(&best).await?.passed.then(|| (Outcome { folder: folder.into(), ..*outcome }, best)))
 }
 
 /// The outcome, and its workspace.
@@ -156,8 +180,12 @@ async fn work(harness: &Harness, workspace: &Snapshot, folder: &Path) -> Result<
     let Reached { state, stop, question } = match harness.settings.strategy {
         Strategy::Plan => plan::run(harness, &budget, start, &mut plans).await?,
         _ => {
-            pursue(harness, &Assignment { name: "search", goal: &harness.settings.goal, budget: &budget }, start)
-                .await?
+            pursue(
+                harness,
+                &Assignment { name: "search", goal: &harness.settings.goal, earlier: "", budget: &budget },
+                start,
+            )
+            .await?
         }
     };
     let Log { transitions, refused, reflections, .. } = &*locked(&harness.log);

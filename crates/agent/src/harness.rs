@@ -31,6 +31,8 @@ pub(crate) struct Harness {
     pub(crate) reflections: Reflections,
     /// Questions are put, and irreversible calls made, one at a time. It counts how often each call has been made.
     pub(crate) committed: tokio::sync::Mutex<HashMap<String, usize>>,
+    /// The irreversible calls so far. After one, the same files may get another verdict.
+    pub(crate) effects: AtomicU64,
     pub(crate) log: Mutex<Log>,
 }
 
@@ -84,7 +86,8 @@ impl Harness {
 
     /// Runs the verifier on a copy of a snapshot, once. What it changes there is thrown away.
     pub(crate) async fn verify(&self, snapshot: &Snapshot) -> Result<Arc<Verdict>> {
-        if let Some(Entry::Verdict { verdict, .. }) = self.journal.get("verdict", &snapshot.digest()) {
+        let id = digest(format!("{} {:?} {}", snapshot.digest(), self.settings.limits, self.effects.load(Relaxed)));
+        if let Some(Entry::Verdict { verdict, .. }) = self.journal.get("verdict", &id) {
             return Ok(Arc::new(verdict));
         }
         let checkout = self.checkouts.take(snapshot)?;
@@ -99,7 +102,7 @@ impl Harness {
             )));
         }
         let verdict = Verdict::of(&execution);
-        self.journal.write(Entry::Verdict { snapshot: snapshot.digest(), verdict: verdict.clone() })?;
+        self.journal.write(Entry::Verdict { id, verdict: verdict.clone() })?;
         Ok(Arc::new(verdict))
     }
 
@@ -178,6 +181,7 @@ impl Harness {
             Ok(false) => return Ok(Ok(state.after(call.clone(), "The user declined this call.".into(), false))),
             Err(question) => return Ok(Err(question)),
         }
+        self.effects.fetch_add(1, Relaxed);
         loop {
             if let (attempt @ 1.., None) = (self.attempts(&action), self.journal.get("result", &action)) {
                 match self.consult("outcome", &format!("{action}-{attempt}"), call.to_string()).await? {

@@ -50,13 +50,18 @@ pub(crate) enum Entry {
         changes: Changes,
     },
     Verdict {
-        snapshot: String,
+        id: String,
         verdict: Verdict,
     },
     /// The user's answer to a question.
     Answer {
         question: String,
         yes: bool,
+    },
+    /// A result that the verifier passed.
+    Verified {
+        outcome: Box<Outcome>,
+        patch: Patch,
     },
     /// The intent to write to the user's folder.
     Apply {
@@ -75,8 +80,9 @@ impl Entry {
             Self::Reply { turn, .. } => ("reply", turn),
             Self::Intent { action, .. } => ("intent", action),
             Self::Result { action, .. } => ("result", action),
-            Self::Verdict { snapshot, .. } => ("verdict", snapshot),
+            Self::Verdict { id, .. } => ("verdict", id),
             Self::Answer { question, .. } => ("answer", question),
+            Self::Verified { .. } => ("verified", ""),
             Self::Apply { .. } | Self::Applied { .. } => ("apply", ""),
         }
     }
@@ -90,8 +96,9 @@ pub(crate) struct Journal {
 }
 
 impl Journal {
-    /// Opens the journal in a folder. One of the same task on other files is set aside, if nothing in it is lost by that.
-    pub(crate) fn open(folder: &Path, task: &Value, workspace: &str) -> Result<Self> {
+    /// Opens the journal in a folder. One of the same task on other files is set aside, unless an effect could be
+    /// repeated by that, and its verified result is handed over.
+    pub(crate) fn open(folder: &Path, task: &Value, workspace: &str) -> Result<(Self, Option<Entry>)> {
         let (path, _lock) = (folder.join(FILE), lock(&folder.join(LOCK), folder.display())?);
         let first = read_lines::<Value>(&path)?.next().transpose()?;
         if let Some(found) = first.map(|first| first["format"].clone()).filter(|found| *found != FORMAT) {
@@ -101,6 +108,7 @@ impl Journal {
             return Err(at(path.display())(cause).into());
         }
         let mut entries: Vec<Entry> = read_lines(&path)?.collect::<Result<_, _>>()?;
+        let mut earlier = None;
         if let Some(Entry::Start { task: old, workspace: files, .. }) = entries.first() {
             if let Some((key, was)) = old.as_object().into_iter().flatten().find(|(key, was)| task[key] != **was) {
                 return Err(bad_input(format!(
@@ -126,7 +134,7 @@ impl Journal {
                         (1..).map(|number| folder.join(format!("journal-{number}.jsonl"))).find(|it| !it.exists());
                     std::fs::rename(&path, aside.unwrap_or_default())
                         .map_err(at(format!("cannot move {}", path.display())))?;
-                    entries.clear();
+                    earlier = entries.drain(..).rev().find(|entry| matches!(entry, Entry::Verified { .. }));
                 }
             }
         }
@@ -136,7 +144,7 @@ impl Journal {
             journal.write(Entry::Start { format: FORMAT, run, task: task.clone(), workspace: workspace.into() })?;
         }
         entries.into_iter().for_each(|entry| journal.remember(entry));
-        Ok(journal)
+        Ok((journal, earlier))
     }
 
     /// Opens the journal only to add to it.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::budget::Budget;
-use crate::context::{Context, describe};
+use crate::context::{Context, compact, describe};
 use crate::harness::Harness;
 use crate::problem::{Assignment, Reached, pursue};
 use crate::workspace::in_the_way;
@@ -129,11 +129,15 @@ async fn carry_out(
             State::new(state.snapshot.clone(), state.verdict.clone()),
             Vec::from_iter(ready.iter().map(|_| budget.slice(waiting.len()))),
         );
+        let done: Vec<_> = state.turns().filter(|turn| turn.executed).map(compact).collect();
+        let earlier = &if done.is_empty() { String::new() } else { format!("\n\nDone so far:\n{}", done.join("\n")) };
         let mut workers = Vec::new();
         for (&number, budget) in ready.iter().zip(&slices) {
             let (start, name) = (start.clone(), format!("plan {round}, step {number}"));
             let goal = format!("{}\n\nYour step of the plan: {}", harness.settings.goal, plan[number - 1].goal);
-            workers.push(async move { pursue(harness, &Assignment { name: &name, goal: &goal, budget }, start).await });
+            workers.push(async move {
+                pursue(harness, &Assignment { name: &name, goal: &goal, earlier, budget }, start).await
+            });
         }
         for (number, reached) in ready.into_iter().zip(try_join_all(workers).await?) {
             let (changes, taken) =

@@ -23,6 +23,8 @@ pub(crate) struct Assignment<'a> {
     /// Distinct within a run.
     pub(crate) name: &'a str,
     pub(crate) goal: &'a str,
+    /// What other workers did before it.
+    pub(crate) earlier: &'a str,
     pub(crate) budget: &'a Budget<'a>,
 }
 
@@ -52,10 +54,10 @@ pub(crate) async fn pursue(harness: &Harness, assignment: &Assignment<'_>, mut s
     let context = Context {
         system,
         goal: assignment.goal,
-        opening: describe(&start, &harness.scope),
+        opening: describe(&start, &harness.scope) + assignment.earlier,
         tokens: harness.prompt_tokens(),
     };
-    let mut round = 0;
+    let (mut round, mut furthest) = (0, start.clone());
     loop {
         round += 1;
         let name = if round == 1 { assignment.name.to_owned() } else { format!("{}, part {round}", assignment.name) };
@@ -82,6 +84,7 @@ pub(crate) async fn pursue(harness: &Harness, assignment: &Assignment<'_>, mut s
         let (end, best) = states().fold((0, &start), |best, next| if is_better(next.1, best.1) { next } else { best });
         let (mut state, repeating) =
             (best.clone(), states().next_back().is_some_and(|it| it.1.halt == Some(Halt::Repeating)));
+        furthest = states().fold(&furthest, |old, (_, new)| if new.is_better_than(old) { new } else { old }).clone();
         outcome.path = outcome.tree.ancestry(end).take_while(|&id| id != 0).collect();
         outcome.path.reverse();
         locked(&harness.log).traces.push(Trace { name, search: outcome, meter: episode.asker.meter.clone() });
@@ -89,6 +92,7 @@ pub(crate) async fn pursue(harness: &Harness, assignment: &Assignment<'_>, mut s
         if state.halt != Some(Halt::Waiting) {
             let stuck = if repeating { Stop::Cycle } else { Stop::Exhausted };
             let stop = if state.verdict.passed { Stop::Verified } else { budget.spent().unwrap_or(stuck) };
+            let state = if !is_worker && furthest.is_better_than(&state) { furthest } else { state };
             return Ok(Reached { state, stop, question: None });
         }
         let call = state.history.pop().map(|waiting| waiting.0.call.clone()).unwrap_or_default();
@@ -186,7 +190,7 @@ impl Episode<'_> {
             });
         }
         self.harness.note_transition(state, &call);
-        let action = digest(format!("{} {call}", state.digest()));
+        let action = digest(format!("{} {call} {:?}", state.digest(), self.harness.settings.limits));
         let next = self.harness.execute(&state.digest(), &action, state, &call).await?.unwrap_or_else(|| state.clone());
         let there = next.snapshot.digest();
         Ok(if there != here && state.history.iter().any(|it| it.1.digest() == there) { repeated(next) } else { next })

@@ -1,5 +1,7 @@
 //! Which paths an agent may change. It is fixed before the first model call, and nothing that is read changes it.
 
+use std::collections::BTreeSet;
+
 use glob::{MatchOptions, Pattern};
 
 use crate::workspace::Snapshot;
@@ -16,6 +18,8 @@ const CHECKS: &[&str] = &[
 pub(crate) struct Scope {
     writable: Vec<Pattern>,
     protected: Vec<Pattern>,
+    /// Further protected paths, exactly.
+    checks: BTreeSet<String>,
 }
 
 /// A path within the workspace, without `.` and repeated slashes.
@@ -47,28 +51,49 @@ fn any_matches(patterns: &[Pattern], path: &str) -> bool {
     starts.any(|start| patterns.iter().any(|pattern| pattern.matches_with(start, options)))
 }
 
-/// The files that the verifier's command names, and those that would stand in for a module that it runs with `-m`.
+/// The files that the verifier's command names, from any folder, and the Python modules that it runs.
 fn named_by(verify: &str, workspace: &Snapshot) -> Vec<String> {
     let words: Vec<_> =
         verify.split(|c: char| c.is_whitespace() || ";&|<>()'\"=:".contains(c)).filter(|it| !it.is_empty()).collect();
-    let files = words.iter().filter_map(|word| normalise(word).ok()).filter(|path| workspace.get(path).is_some());
-    let modules = words.windows(2).filter(|pair| pair[0] == "-m").map(|pair| pair[1].replace('.', "/"));
-    let modules = modules
-        .flat_map(|module| [format!("{module}.py"), format!("{module}/__init__.py"), format!("{module}/__main__.py")]);
-    files.chain(modules).map(|path| format!("./{}", Pattern::escape(&path))).collect()
+    let run = words.windows(2).filter(|pair| pair[0] == "-m").map(|pair| pair[1].replace('.', "/"));
+    let run = run.flat_map(|module| ["", "/__init__", "/__main__"].map(|end| format!("{module}{end}.py")));
+    // unittest takes `module.Class.test`.
+    let tested = words.iter().skip_while(|word| **word != "unittest").flat_map(|word| {
+        word.match_indices('.').map(|dot| &word[..dot.0]).chain([*word]).map(|module| module.replace('.', "/") + ".py")
+    });
+    let names: Vec<_> =
+        words.iter().filter_map(|word| normalise(word).ok()).chain(tested).map(|name| format!("/{name}")).collect();
+    let is_named = |path: &&str| names.iter().any(|name| format!("/{path}").ends_with(name));
+    workspace.files().into_keys().filter(is_named).map(str::to_owned).chain(run).collect()
+}
+
+/// New files that a check would import instead of Python's own modules or pytest's: at the top, or beside a check.
+fn shadows(checks: &[String], workspace: &Snapshot) -> Vec<String> {
+    let folders: BTreeSet<_> =
+        checks.iter().map(|path| &path[..path.rfind('/').map_or(0, |end| end + 1)]).chain([""]).collect();
+    let modules = || include_str!("python_modules.txt").split_whitespace();
+    let paths = folders.into_iter().flat_map(|folder| {
+        modules().flat_map(move |name| [".py", ".pyc", "/__init__.py"].map(|end| format!("{folder}{name}{end}")))
+    });
+    paths.filter(|path| workspace.get(path).is_none()).collect()
 }
 
 impl Scope {
     pub(crate) fn new(settings: &AgentSettings, workspace: &Snapshot) -> Result<Self> {
-        let defaults = || CHECKS.iter().map(|&name| name.into()).chain(named_by(&settings.verify, workspace)).collect();
-        let protected =
-            settings.protect.clone().unwrap_or_else(defaults).into_iter().chain([".git".into(), ".gitignore".into()]);
-        Ok(Self { writable: patterns("write", &settings.write)?, protected: patterns("protect", protected)? })
+        let (own, mut checks) = (settings.protect.clone(), BTreeSet::new());
+        if own.is_none() {
+            let named = named_by(&settings.verify, workspace);
+            let present: Vec<_> = named.iter().filter(|path| workspace.get(path).is_some()).cloned().collect();
+            checks.extend(shadows(&present, workspace).into_iter().chain(named));
+        }
+        let protected = own.unwrap_or_else(|| CHECKS.iter().map(|&name| name.into()).collect()).into_iter();
+        let protected = patterns("protect", protected.chain([".git".into(), ".gitignore".into()]))?;
+        Ok(Self { writable: patterns("write", &settings.write)?, protected, checks })
     }
 
     /// Fails, with a hint for the model, unless it may change this normalised path.
     pub(crate) fn check_write(&self, path: &str) -> Result<(), String> {
-        if any_matches(&self.protected, path) {
+        if self.checks.contains(path) || any_matches(&self.protected, path) {
             Err(format!("`{path}` is part of the check, and cannot be changed"))
         } else if !self.writable.is_empty() && !any_matches(&self.writable, path) {
             Err(format!("`{path}` is not among the files that may be changed"))

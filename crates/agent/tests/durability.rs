@@ -76,7 +76,7 @@ async fn a_kill_at_each_point_of_the_journal_resumes_without_repeating_an_effect
     for strategy in [Strategy::React, Strategy::Tree] {
         let (mut project, tool) = (Project::new(strategy), mail(0, true));
         project.settings.max_steps = 12;
-        let mut whole = project.run_with(&model(), &[tool.clone()], Some(tool)).await.unwrap();
+        let mut whole = project.run_with(&model(), &[tool.clone() as Arc<dyn Tool>], Some(tool)).await.unwrap();
         whole.apply().unwrap();
         let (path, notes) = (whole.outcome.folder.join("journal.jsonl"), project.settings.workspace.join("notes.txt"));
         let journal = std::fs::read_to_string(&path).unwrap();
@@ -96,10 +96,11 @@ async fn a_kill_at_each_point_of_the_journal_resumes_without_repeating_an_effect
             }
             let (tool, model) = (mail(usize::from(kept > intent + 1 || happened), true), model());
             if mailing {
-                let stopped = project.run_with(&model, &[tool.clone()], None).await.unwrap().outcome;
+                let stopped = project.run_with(&model, &[tool.clone() as Arc<dyn Tool>], None).await.unwrap().outcome;
                 assert_eq!((stopped.stop, tool.sent.load(SeqCst)), (Stop::UnknownOutcome, usize::from(happened)));
             }
-            let mut resumed = project.run_with(&model, &[tool.clone()], Some(tool.clone())).await.unwrap();
+            let mut resumed =
+                project.run_with(&model, &[tool.clone() as Arc<dyn Tool>], Some(tool.clone())).await.unwrap();
             resumed.apply().unwrap();
             let facts = |it: &branchwise_agent::Outcome| (it.stop, it.diff.clone(), it.steps);
             assert_eq!(
@@ -120,7 +121,10 @@ async fn another_task_or_a_newer_format_is_refused_and_other_files_start_afresh(
     let folder = project.run(&model).await.outcome.folder;
     project.write("new.txt", "");
     project.run(&model).await;
-    assert!(model.prompts.lock().unwrap().len() == 2 && folder.join("journal-1.jsonl").exists());
+    assert!(model.prompts.lock().unwrap().len() == 1 && folder.join("journal-1.jsonl").exists(), "it still fits");
+    project.write("shapes.py", &format!("{BUG}\n"));
+    project.run(&model).await;
+    assert_eq!(model.prompts.lock().unwrap().len(), 2);
 
     project.settings.goal = "Other.".into();
     let refusal = async || project.run_with(&model, &[], None).await.err().unwrap().to_string();

@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::ptr::null;
 
-use landlock::{ABI, Access, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, path_beneath_rules};
+use landlock::{ABI, Access, AccessFs, BitFlags, Ruleset, RulesetAttr, RulesetCreatedAttr, path_beneath_rules};
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
 };
@@ -107,12 +107,20 @@ impl Confinement {
             set_read_only(c"/", true)?;
             self.writable.iter().try_for_each(|path| set_read_only(path, false))?;
             check(libc::chdir(self.writable[0].as_ptr()))?;
+            // Python's multiprocessing keeps its locks there.
+            let (shared, size) = (c"/dev/shm", c"size=64m".as_ptr().cast());
+            if !self.writable[0].as_bytes().starts_with(shared.to_bytes())
+                && libc::mount(c"tmpfs".as_ptr(), shared.as_ptr(), c"tmpfs".as_ptr(), libc::MS_NODEV, size) == 0
+            {
+                self.allow(shared, AccessFs::from_all(ABI::V3))
+                    .or_else(|_| self.allow(shared, AccessFs::from_all(ABI::V1)))?;
+            }
 
             fork_and_wait()?;
             // Containers often forbid a new /proc. Then there is none, since the host's shows other processes.
             let flags = libc::MS_RDONLY | libc::MS_NOSUID | libc::MS_NODEV | libc::MS_NOEXEC;
             if libc::mount(c"proc".as_ptr(), c"/proc".as_ptr(), c"proc".as_ptr(), flags, null()) == 0 {
-                self.allow_reading(c"/proc")?;
+                self.allow(c"/proc", AccessFs::ReadFile | AccessFs::ReadDir)?;
             }
             fork_and_wait()?;
 
@@ -124,15 +132,14 @@ impl Confinement {
         seccompiler::apply_filter(&self.filter).map_err(|_| io::Error::last_os_error())
     }
 
-    fn allow_reading(&self, path: &CStr) -> io::Result<()> {
+    fn allow(&self, path: &CStr, rights: BitFlags<AccessFs>) -> io::Result<()> {
         /// `struct landlock_path_beneath_attr`: the rights, and the folder.
         #[repr(C, packed)]
         struct Rule(u64, i32);
         const PATH_BENEATH: i32 = 1;
         // SAFETY: plain system calls, with pointers to a C string and to a live rule.
         unsafe {
-            let rule =
-                Rule((AccessFs::ReadFile | AccessFs::ReadDir).bits(), check(libc::open(path.as_ptr(), libc::O_PATH))?);
+            let rule = Rule(rights.bits(), check(libc::open(path.as_ptr(), libc::O_PATH))?);
             check(libc::syscall(libc::SYS_landlock_add_rule, self.ruleset.as_raw_fd(), PATH_BENEATH, &rule, 0))
                 .map(drop)
         }

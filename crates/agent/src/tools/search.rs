@@ -56,11 +56,8 @@ impl Tool for Symbols {
     async fn run(&self, arguments: &Table, context: &mut ToolContext<'_>) -> Result<String, String> {
         let wanted = text(arguments, "name").to_lowercase();
         Ok(list(context, |path, content| {
-            let definitions = content
-                .to_lowercase()
-                .contains(&wanted)
-                .then(|| syntax::definitions(path, content))
-                .unwrap_or_default();
+            let definitions =
+                if content.to_lowercase().contains(&wanted) { syntax::definitions(path, content) } else { Vec::new() };
             definitions.into_iter().filter(|it| it.0.to_lowercase().contains(&wanted)).map(|it| it.1).collect()
         }))
     }

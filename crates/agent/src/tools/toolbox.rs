@@ -91,10 +91,13 @@ impl Toolbox {
 
     /// One line for each tool.
     pub(crate) fn describe(&self, may_finish: bool) -> String {
+        let parameter = |(name, schema): (&String, &Value)| {
+            let notes = [&schema["enum"], &schema["description"]].into_iter().filter(|note| !note.is_null());
+            notes.fold(name.clone(), |text, note| format!("{text} {note}"))
+        };
         let line = |Contract { name, description, parameters, .. }| {
-            let names: Vec<_> =
-                parameters["properties"].as_object().into_iter().flatten().map(|it| it.0.as_str()).collect();
-            format!("- {name}({}): {description}", names.join(", "))
+            let listed: Vec<_> = parameters["properties"].as_object().into_iter().flatten().map(parameter).collect();
+            format!("- {name}({}): {description}", listed.join(", "))
         };
         self.contracts(may_finish).map(line).collect::<Vec<_>>().join("\n")
     }

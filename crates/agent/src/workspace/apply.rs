@@ -1,16 +1,15 @@
-//! Showing changes as a diff, and writing them to the user's folder.
+//! Writing changes to the user's folder.
 
 use std::collections::BTreeMap;
 use std::fs::Permissions;
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path};
-use std::time::Duration;
 
 use branchwise_input::at;
 use serde::{Deserialize, Serialize};
 
-use super::{Changes, File, Kind, Snapshot};
+use super::{Changes, File, Kind, Snapshot, in_the_way};
 use crate::{Result, bad_input};
 
 /// Changes, with the digests of the files that they replace.
@@ -26,32 +25,15 @@ impl Patch {
         let before = changes.keys().filter_map(|path| Some((path.clone(), from.get(path)?.digest.clone()))).collect();
         Self { changes, before }
     }
-}
 
-/// A unified diff, as `patch -p1` and `git apply` take it.
-pub(crate) fn diff(from: &Snapshot, to: &Snapshot) -> String {
-    let of_file = |(path, new): (String, Option<File>)| {
-        let (old, new) = (from.get(&path), new.as_ref());
-        // A tab ends a name that has spaces.
-        let end = if path.contains(' ') { "\t" } else { "" };
-        let name = |side: &str, file: Option<&File>| file.map_or("/dev/null".into(), |_| format!("{side}/{path}{end}"));
-        let Some((before, after)) = old.map_or(Some(""), File::text).zip(new.map_or(Some(""), File::text)) else {
-            return format!("Binary files {} and {} differ\n", name("a", old), name("b", new));
+    /// The snapshot with these changes, if the files that they replace are still the same.
+    pub(crate) fn on(&self, snapshot: &Snapshot) -> Option<Snapshot> {
+        let files = snapshot.files();
+        let fits = |path: &String| {
+            snapshot.get(path).map(|it| &it.digest) == self.before.get(path) && in_the_way(&files, path).is_none()
         };
-        let mode = |file: &File| if file.kind == Kind::Executable { "100755" } else { "100644" };
-        let modes = match (old.map(mode), new.map(mode)) {
-            (None, Some(new)) => format!("new file mode {new}\n"),
-            (Some(old), None) => format!("deleted file mode {old}\n"),
-            (Some(old), Some(new)) if old != new => format!("old mode {old}\nnew mode {new}\n"),
-            _ => String::new(),
-        };
-        let lines = similar::TextDiff::configure().timeout(Duration::from_secs(2)).diff_lines(before, after);
-        format!(
-            "diff --git a/{path} b/{path}\n{modes}{}",
-            lines.unified_diff().header(&name("a", old), &name("b", new))
-        )
-    };
-    to.since(from).into_iter().map(of_file).collect()
+        self.changes.keys().all(fits).then(|| snapshot.with(self.changes.clone()))
+    }
 }
 
 /// Writes nothing unless every file is still as it was, or already as it will be. So it can be repeated after a crash.

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
@@ -46,6 +46,7 @@ impl Checkouts {
     /// Gives what a command changed. Ignored files and new links are dropped, so that no other branch sees them.
     pub(crate) fn give_back(&self, mut checkout: Checkout) -> Result<Changes> {
         let root = checkout.path().to_owned();
+        root.metadata().and_then(|it| restore_access(&root, &it)).map_err(at("cannot read the workspace back"))?;
         let known = checkout.holds.files().into_keys().map(str::to_owned);
         let (wanted, mut present) = (list(&root)?.into_iter().chain(known).collect(), BTreeSet::new());
         let mut changes = Changes::new();
@@ -57,6 +58,15 @@ impl Checkouts {
         locked(&self.0).push(checkout);
         Ok(changes)
     }
+}
+
+/// A snapshot does not record who may read or write, so a command's change to that must not reach the next one.
+fn restore_access(path: &Path, metadata: &std::fs::Metadata) -> io::Result<()> {
+    let needed = if metadata.is_dir() { 0o700 } else { 0o600 };
+    if metadata.is_symlink() || metadata.mode() & needed == needed {
+        return Ok(());
+    }
+    std::fs::set_permissions(path, std::fs::Permissions::from_mode(metadata.mode() | needed))
 }
 
 impl Checkout {
@@ -98,6 +108,7 @@ impl Checkout {
     ) -> io::Result<()> {
         for entry in folder.read_dir()? {
             let (path, metadata) = entry.and_then(|entry| Ok((entry.path(), entry.metadata()?)))?;
+            restore_access(&path, &metadata)?;
             if metadata.is_dir() {
                 self.scan(&path, wanted, present, changes)?;
                 let _ = std::fs::remove_dir(&path);

@@ -2,6 +2,7 @@
 
 mod apply;
 mod checkout;
+mod diff;
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
@@ -14,8 +15,9 @@ use base64::engine::general_purpose::STANDARD;
 use branchwise_input::{at, digest};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::apply::{Patch, apply, diff};
+pub(crate) use self::apply::{Patch, apply};
 pub(crate) use self::checkout::{Checkout, Checkouts};
+pub(crate) use self::diff::diff;
 use crate::{Result, bad_input};
 
 const MAX_FILES: usize = 100_000;
