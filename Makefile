@@ -1,7 +1,7 @@
 # Every target does its own set-up. It needs Rust, a C++ compiler, make, and Python 3.10 or later.
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PIP := $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check
 WHEELS := target/wheels
 SOURCES := Cargo.toml Cargo.lock pyproject.toml \
 	$(shell find crates models experiments python -type f -not -path '*/tests/*' -not -name '*.pyc')
@@ -10,8 +10,10 @@ SOURCES := Cargo.toml Cargo.lock pyproject.toml \
 export LIBTORCH := $(CURDIR)/.venv/torch
 export PYO3_PYTHON := $(CURDIR)/$(BIN)/python
 unexport LIBTORCH_USE_PYTORCH
+# Under `make -j`, cargo would look for make's job server.
+unexport MAKEFLAGS
 
-.PHONY: run install wheel test lint bench clean
+.PHONY: run install wheel test test-rust test-python lint bench clean
 
 run: install
 	$(BIN)/branchwise run experiments/blocksworld.toml
@@ -21,8 +23,12 @@ install: .venv/.installed
 wheel: install
 	@ls $(WHEELS)/branchwise-*.whl
 
-test: install .venv/.dev
+test: test-python test-rust
+
+test-rust: install
 	cargo test --release --locked --workspace --exclude branchwise-python
+
+test-python: install .venv/.dev
 	$(BIN)/python -m pytest
 
 lint: install .venv/.dev
@@ -33,7 +39,6 @@ lint: install .venv/.dev
 	$(BIN)/mypy
 
 bench: install .venv/.dev
-	$(PIP) 'hnswlib>=0.8,<1'
 	benches/build_llama_cpp.sh
 	cargo build --release --locked --workspace --exclude branchwise-python --example free_search
 	$(BIN)/python benches/compare.py $(BENCH)

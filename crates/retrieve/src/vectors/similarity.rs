@@ -1,33 +1,34 @@
 //! The dot product, at the full width of the CPU.
 
-/// Four registers of sums hide the latency of an addition.
-const LANES: usize = 32;
-
 #[inline]
 pub(super) fn dot(a: &[f32], b: &[f32]) -> f32 {
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
-        #[target_feature(enable = "avx2,fma")]
-        fn wide(a: &[f32], b: &[f32]) -> f32 {
-            sum_of_products(a, b, f32::mul_add)
-        }
         // SAFETY: both features were just detected.
-        return unsafe { wide(a, b) };
+        return unsafe { dot_avx2(a, b) };
     }
-    sum_of_products(a, b, |a, b, sum| a * b + sum)
+    ndarray::aview1(a).dot(&ndarray::aview1(b))
 }
 
-#[inline(always)]
-fn sum_of_products(a: &[f32], b: &[f32], add: impl Fn(f32, f32, f32) -> f32) -> f32 {
-    let ((a, a_rest), (b, b_rest), mut sums) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>(), [0.0; LANES]);
+/// The compiler does not vectorise this by itself. Four registers of sums hide the latency of an addition.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2,fma")]
+fn dot_avx2(a: &[f32], b: &[f32]) -> f32 {
+    use std::arch::x86_64::*;
+    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<32>(), b.as_chunks::<32>());
+    let mut sums = [_mm256_setzero_ps(); 4];
     for (a, b) in a.iter().zip(b) {
-        for lane in 0..LANES {
-            sums[lane] = add(a[lane], b[lane], sums[lane]);
+        for (part, sum) in sums.iter_mut().enumerate() {
+            // SAFETY: each load is of 8 of a chunk's 32 values.
+            let (a, b) =
+                unsafe { (_mm256_loadu_ps(a.as_ptr().add(8 * part)), _mm256_loadu_ps(b.as_ptr().add(8 * part))) };
+            *sum = _mm256_fmadd_ps(a, b, *sum);
         }
     }
-    let folded: [f32; 8] =
-        std::array::from_fn(|lane| (sums[lane] + sums[lane + 8]) + (sums[lane + 16] + sums[lane + 24]));
-    a_rest.iter().zip(b_rest).fold(folded.iter().sum(), |sum, (&a, &b)| add(a, b, sum))
+    let eight = _mm256_add_ps(_mm256_add_ps(sums[0], sums[1]), _mm256_add_ps(sums[2], sums[3]));
+    let four = _mm_add_ps(_mm256_castps256_ps128(eight), _mm256_extractf128_ps::<1>(eight));
+    let two = _mm_hadd_ps(four, four);
+    a_rest.iter().zip(b_rest).fold(_mm_cvtss_f32(_mm_hadd_ps(two, two)), |sum, (a, b)| sum + a * b)
 }
 
 /// Starts to load a vector. Most of a graph search is waiting for memory.
