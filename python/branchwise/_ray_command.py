@@ -46,7 +46,7 @@ def _parser() -> argparse.ArgumentParser:
 
     run = commands.add_parser("run", parents=[cluster], allow_abbrev=False, help="run an experiment")
     run.add_argument("experiment", metavar="EXPERIMENT", help="a file, or the name of a bundled experiment")
-    run.add_argument("--out", metavar="DIR", help="the run folder, on this machine [default: a new one under runs/]")
+    run.add_argument("--out", metavar="DIR", help="the run folder, on this machine, as for `branchwise run`")
     run.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="override a setting")
 
     bench = commands.add_parser(

@@ -34,7 +34,7 @@ def run(
 
     Args:
         experiment: A file, the name of a bundled experiment, or a dictionary with a file's contents.
-        out: The run folder, on this machine. The default is a new one under `runs/`.
+        out: The run folder, on this machine. It is chosen and resumed as by `branchwise.run`.
         overrides: Settings by dotted key.
         progress: Show a progress bar. The default does in a terminal or a notebook.
         address: The cluster, as `ray.init` takes it. The default is the one that this process is connected to, or

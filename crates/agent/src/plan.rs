@@ -113,7 +113,7 @@ async fn write(
     }))
 }
 
-/// The steps that are ready run side by side on the same files. One whose changes clash with another's runs again after it.
+/// The steps that are ready run side by side. One whose changes clash with another's runs again after it.
 async fn carry_out(
     harness: &Harness,
     budget: &Budget<'_>,

@@ -52,13 +52,15 @@ struct Settings {
     /// The most tokens in a proposal [default: 768]
     #[arg(long, value_name = "N")]
     reply_tokens: Option<usize>,
-    /// The tools on offer, of view, search, symbols, edit, write, run, test, docs and any A_and_B [default: all]
+    /// The tools on offer, of view, search, symbols, edit, write, run, test, docs and any A_and_B
+    /// [default: all those, and edit_and_test]
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     tools: Option<Vec<String>>,
     /// Let it change only paths that match
     #[arg(long, value_name = "PATTERN")]
     write: Vec<String>,
-    /// Keep it from changing paths that match [default: tests, their settings, and the files that --verify names]
+    /// Keep it from changing paths that match. This replaces the default: tests, their settings, and the files that
+    /// --verify names
     #[arg(long, value_name = "PATTERN")]
     protect: Option<Vec<String>>,
     /// Let commands read this too, such as a toolchain. Its bin folder comes first in PATH

@@ -69,7 +69,13 @@ pub(crate) fn show(ShowArguments { folder, problem, arm, seed, untried, format }
     let mut rows: Vec<_> = run.rows.iter().filter(|row| row.problem == problem).collect();
     rows.retain(|row| arm.as_ref().is_none_or(|arm| *arm == row.arm) && seed.is_none_or(|seed| seed == row.seed));
     if rows.is_empty() {
-        let some = run.rows.iter().take(3).map(|row| format!("`{}` (arm {}, seed {})", row.problem, row.arm, row.seed));
+        let has_problem = run.rows.iter().any(|row| row.problem == problem);
+        let some = run
+            .rows
+            .iter()
+            .filter(|row| !has_problem || row.problem == problem)
+            .take(6)
+            .map(|row| format!("`{}` (arm {}, seed {})", row.problem, row.arm, row.seed));
         return Err(fail(format!("no search matches; the first are {}", some.collect::<Vec<_>>().join(", "))));
     }
     let mut shown = 0;

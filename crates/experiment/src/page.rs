@@ -160,15 +160,29 @@ fn distinct_name(path: &Path, others: &[Value]) -> String {
     names.find(|name| !taken.contains(name.as_str())).unwrap_or_default()
 }
 
+/// Samples are joined into stretches of about equal length, since a short one holds a few steps or none.
 fn timeline(progress: &[Progress]) -> Value {
+    const STRETCHES: f64 = 50.0;
+    let length = progress.iter().map(|sample| sample.seconds).sum::<f64>() / STRETCHES;
+    let mut stretches: Vec<Progress> = Vec::new();
+    for sample in progress {
+        match stretches.last_mut() {
+            Some(last) if last.seconds < length || sample.models.is_empty() => last.add(sample),
+            _ => stretches.push(sample.clone()),
+        }
+    }
     let mut seconds = 0.0;
-    let point = |sample: &Progress| {
-        seconds += sample.seconds;
-        let sum = |field: fn(&Stats) -> u64| sample.models.values().map(field).sum::<u64>() as f64;
+    let point = |stretch: &Progress| {
+        seconds += stretch.seconds;
+        let sum = |field: fn(&Stats) -> u64| stretch.models.values().map(field).sum::<u64>() as f64;
         let (computed, requested) = (sum(|it| it.tokens_computed), sum(|it| it.tokens_requested));
         // A ratio with nothing to divide by becomes null.
-        json!({"seconds": seconds, "tokens_per_second": computed / sample.seconds,
-               "batch_fill": computed / sample.batch_room as f64, "cache_hits": 1.0 - computed.min(requested) / requested})
+        let (batch_fill, cache_hits) =
+            (computed / stretch.batch_room as f64, 1.0 - computed.min(requested) / requested);
+        let rate = computed / stretch.seconds;
+        json!({"seconds": seconds, "tokens_per_second": rate, "batch_fill": batch_fill, "cache_hits": cache_hits})
     };
-    progress.iter().filter(|sample| !sample.models.is_empty()).map(point).collect()
+    // A server does not say what it computes.
+    let has_engine = stretches.iter().any(|stretch| stretch.batch_room > 0);
+    stretches.iter().filter(|_| has_engine).map(point).collect()
 }

@@ -41,7 +41,7 @@ pub(crate) fn take_over(run: &mut Run, old: Run) -> Result<()> {
         let part = old.info.shard.map_or("a whole run".into(), |shard| format!("shard {shard}"));
         return Err(Error::Input(format!("{folder} holds {part}: give each shard a folder of its own")));
     }
-    let fault = format!("{folder} holds a run that differs. Undo the change, rename the arm or choose another folder");
+    let fault = format!("{folder} holds a run that differs. Undo the change, or choose another folder");
     run.info.check_against(&old.info, fault)?;
     tracing::info!("resuming {folder}, which has {} rows", old.rows.len());
     if old.summary.is_some() {

@@ -50,7 +50,7 @@ impl Bm25 {
         Self { postings, mean_length: lengths.iter().sum::<f32>() / count as f32, lengths }
     }
 
-    /// Each text's score, over the sum of the weights of the query's terms. A text that has each term once gets about 1.
+    /// Each text's score, over the sum of the weights of the query's terms. One that has each once gets about 1.
     pub(crate) fn scores(&self, query: &str) -> Vec<f32> {
         let (mut scores, mut total) = (vec![0.0; self.lengths.len()], f32::MIN_POSITIVE);
         for term in BTreeSet::from_iter(terms(query)) {

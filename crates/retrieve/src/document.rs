@@ -53,7 +53,7 @@ impl Document {
         words.collect::<Vec<_>>().join(" ")
     }
 
-    /// Whether a field has a value, or one of a list of values, in any letter case. A field that is a list has its items.
+    /// Whether a field has a value, or one of a list of values, in any letter case. A list has its items.
     pub(crate) fn has(&self, field: &str, wanted: &Value) -> bool {
         let own =
             [("name", &self.name), ("group", &self.group)].into_iter().find(|own| own.0.eq_ignore_ascii_case(field));

@@ -40,7 +40,7 @@ impl DocIndex {
         Ok(replace_file(path, bytes)?)
     }
 
-    /// Reads an index. It can be searched by words and by vectors; for texts, give it [its embedder](Self::with_embedder).
+    /// Reads an index. To embed queries, give it [its embedder](Self::with_embedder).
     pub fn open(path: &Path) -> Result<Self> {
         let bytes = std::fs::read(path).map_err(at(format!("cannot read {}", path.display())))?;
         let fail = |cause: &str| bad_input(format!("{} {cause}", path.display()));
