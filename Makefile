@@ -10,6 +10,8 @@ SOURCES := Cargo.toml Cargo.lock pyproject.toml \
 export LIBTORCH := $(CURDIR)/.venv/torch
 export PYO3_PYTHON := $(CURDIR)/$(BIN)/python
 unexport LIBTORCH_USE_PYTORCH
+# Packages are compiled as they are first imported, which must be kept.
+unexport PYTHONDONTWRITEBYTECODE
 # Under `make -j`, cargo would look for make's job server.
 unexport MAKEFLAGS
 

@@ -110,7 +110,7 @@ def test_the_hubs_variables_are_honoured_and_a_cut_off_download_is_made_again(fo
         assert "HF_HUB_OFFLINE is set" in load(HF_HUB_OFFLINE="1")
         assert not requests
         assert "set HF_TOKEN" in load(HF_TOKEN="wrong")
-        assert re.search(r"LoadError: cannot download \S+safetensors of lab/tiny", load(HF_TOKEN="secret"))
+        assert re.search(r"LoadError: \S+safetensors of lab/tiny .* Hub cannot be reached", load(HF_TOKEN="secret"))
         cuts.clear()
         assert load(HF_TOKEN="secret") == commit
         assert (tmp_path / "cache/models--lab--tiny/snapshots" / commit / "tokenizer.json").is_file()

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Mutex;
 
-use branchwise_input::{LineWriter, at, digest, lock, read_lines};
+use branchwise_input::{LineWriter, Lock, at, digest, lock, read_lines};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -92,7 +92,7 @@ pub(crate) struct Journal {
     writer: Mutex<LineWriter>,
     /// The latest entry of each kind and id.
     entries: Mutex<HashMap<(&'static str, String), Entry>>,
-    _lock: std::fs::File,
+    _lock: Lock,
 }
 
 impl Journal {

@@ -4,11 +4,10 @@
 //! summary, which marks a finished run, last of all.
 
 use std::collections::HashSet;
-use std::fs::File;
 use std::path::Path;
 use std::time::Instant;
 
-use branchwise_input::{LineWriter, lock, read_lines, replace_file};
+use branchwise_input::{LineWriter, Lock, lock, read_lines, replace_file};
 use branchwise_lm::Line;
 use serde_json::json;
 
@@ -34,7 +33,7 @@ pub struct Ledger {
     unwritten: Progress,
     opened: Instant,
     sampled: Instant,
-    _lock: File,
+    _lock: Lock,
 }
 
 impl Ledger {

@@ -7,7 +7,7 @@ mod records;
 mod watch;
 
 pub use files::{find_files, locate, read_text, replace_file};
-pub use lines::{LineWriter, lock, read_lines, retain_lines};
+pub use lines::{LineWriter, Lock, lock, read_lines, retain_lines};
 pub use options::{Table, parse_table, unknown_key};
 pub use records::{Record, read_records};
 pub use watch::{FileRead, digest, files_read_by};

@@ -112,16 +112,26 @@ fn cannot_write(path: &Path) -> impl FnOnce(std::io::Error) -> Error {
     at(format!("cannot write {}", path.display()))
 }
 
-/// Keeps other processes from writing while the file that it returns is open. The kernel releases a dead process's.
-pub fn lock(path: &Path, what: impl std::fmt::Display) -> Result<File> {
+/// Held until it is dropped. The kernel releases a dead process's.
+pub struct Lock(File);
+
+impl Drop for Lock {
+    /// Closing would not do: a child that has just been forked has the file open too.
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
+}
+
+/// Keeps other processes from writing `what`.
+pub fn lock(path: &Path, what: impl std::fmt::Display) -> Result<Lock> {
     let file = File::options().append(true).create(true).open(path).map_err(cannot_write(path))?;
     match file.try_lock() {
         Err(std::fs::TryLockError::WouldBlock) => Err(Error(format!("another process is writing {what}"))),
         Err(std::fs::TryLockError::Error(error)) => {
             tracing::warn!("{what} cannot be locked ({error}), so see to it that no other process writes there");
-            Ok(file)
+            Ok(Lock(file))
         }
-        Ok(()) => Ok(file),
+        Ok(()) => Ok(Lock(file)),
     }
 }
 

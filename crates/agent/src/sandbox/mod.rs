@@ -8,7 +8,7 @@ mod watch;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use branchwise_input::at;
@@ -16,7 +16,10 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, oneshot};
 
 use self::readable::Readable;
-use crate::{Result, bad_input};
+use crate::{Result, bad_input, locked};
+
+/// Held to fork, and to write a program. One that a forked child still has open for writing cannot be run.
+pub(crate) static FORKING: Mutex<()> = Mutex::new(());
 
 const MAX_FILE_BYTES: u64 = 1 << 30;
 
@@ -155,7 +158,10 @@ impl Sandbox {
             #[cfg(not(target_os = "linux"))]
             return Err(bad_input("this is not Linux"));
         }
-        let child = command.spawn().map_err(fail())?;
+        let child = {
+            let _alone = locked(&FORKING);
+            command.spawn().map_err(fail())?
+        };
         drop(command);
         let helpers = if self.confined { 2 } else { 0 };
         let (ending, bytes) =

@@ -12,7 +12,7 @@ use std::time::{Duration, SystemTime};
 use branchwise_input::at;
 
 use super::{Changes, File, Kind, Snapshot, list};
-use crate::sandbox::scratch;
+use crate::sandbox::{FORKING, scratch};
 use crate::{Result, locked};
 
 /// File systems keep times coarsely, so a file that is younger than this may change without its stamp doing so.
@@ -86,6 +86,7 @@ impl Checkout {
         for (path, file) in changes.iter().filter_map(|(name, file)| Some((root.join(name), file.as_ref()?))) {
             std::fs::create_dir_all(path.parent().unwrap_or(root))?;
             let mode = if file.kind == Kind::Executable { 0o755 } else { 0o644 };
+            let _alone = (file.kind == Kind::Executable).then(|| locked(&FORKING));
             match file.kind {
                 Kind::Link => std::os::unix::fs::symlink(OsStr::from_bytes(&file.bytes), &path)?,
                 _ => std::fs::File::options()
