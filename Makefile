@@ -13,7 +13,7 @@ unexport LIBTORCH_USE_PYTORCH
 # Packages are compiled as they are first imported, which must be kept.
 unexport PYTHONDONTWRITEBYTECODE
 # Under `make -j`, cargo would look for make's job server.
-unexport MAKEFLAGS
+unexport MAKEFLAGS MFLAGS
 
 .PHONY: run install wheel test test-rust test-python lint bench clean
 
