@@ -5,6 +5,7 @@ from pathlib import Path
 
 import branchwise as bw
 import pytest
+from mock_server import MockServer
 
 ROOT = Path(__file__).parents[2]
 SMOL = "HuggingFaceTB/SmolLM2-135M"
@@ -30,6 +31,12 @@ def tiny_llama(tmp_path_factory):
 def tiny(tiny_llama):
     with bw.Engine(tiny_llama.folder, device="cpu", kv_cache="64MiB") as engine:
         yield engine
+
+
+@pytest.fixture(scope="module")
+def server():
+    with MockServer("sglang") as server:
+        yield server
 
 
 @pytest.fixture

@@ -3,7 +3,8 @@
 import json
 from contextlib import contextmanager
 
-from mock_server import MockServer, decode
+from mock_model import decode
+from mock_server import MockServer
 
 
 @contextmanager

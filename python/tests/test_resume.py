@@ -53,12 +53,6 @@ problems = [Count(id) for id in ("easy", "flaky", "hard")]
 """
 
 
-@pytest.fixture(scope="module")
-def server():
-    with MockServer("sglang") as server:
-        yield server
-
-
 @pytest.fixture
 def experiment(server, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -13,7 +13,8 @@ import time
 import branchwise as bw
 import pytest
 from conftest import ROOT
-from mock_server import BOS, EOS, FAULTS, VOCABULARY, MockServer, chat, encode, logprob
+from mock_model import BOS, EOS, VOCABULARY, chat, encode, logprob
+from mock_server import FAULTS, MockServer
 
 KEY = "sk-0123456789-secret"
 TURNS = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Héllo"}]

@@ -10,12 +10,6 @@ from test_resume import cut
 from test_servers import SCORED, blocks, contents, key, lines, questions
 
 
-@pytest.fixture(scope="module")
-def server():
-    with MockServer("sglang") as server:
-        yield server
-
-
 @pytest.fixture
 def experiment(server, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

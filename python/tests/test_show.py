@@ -7,19 +7,12 @@ import shutil
 import branchwise as bw
 import pytest
 from browser import chromium, go_to, opened
-from mock_server import MockServer
 from playwright.sync_api import expect
 from test_resume import cut
 from test_servers import SCORED, UNIFORM, blocks, contents, key, lines
 
 PROBLEM = "blocks-2-1"
 ODD = 'say "hi" \\ </script> é'
-
-
-@pytest.fixture(scope="module")
-def server():
-    with MockServer("sglang") as server:
-        yield server
 
 
 def experiment(server, **keys):
