@@ -24,17 +24,28 @@ pub(crate) fn fill(template: &str, values: &[(&str, &str)]) -> String {
 /// The names of the holes. Braces around anything else, as in JSON or in `\boxed{x}`, are text.
 pub(crate) fn holes(template: &str) -> impl Iterator<Item = &str> {
     template.match_indices('{').filter_map(|(at, _)| {
-        let (before, name) = (&template[..at], template[at + 1..].split_once('}')?.0);
-        let is_escape = before.ends_with(r"\n") || before.ends_with(r"\t");
-        let is_latex = !is_escape && before.trim_end_matches(char::is_alphabetic).ends_with(['\\', '^']);
+        let name = template[at + 1..].split_once('}')?.0;
         let is_name =
             name.starts_with(char::is_alphabetic) && name.chars().all(|c| c.is_alphanumeric() || "_- ".contains(c));
-        (is_name && !is_latex).then_some(name)
+        (is_name && !follows_latex(&template[..at])).then_some(name)
     })
 }
 
-/// Fails if a hole is missing or unknown.
+fn follows_latex(before: &str) -> bool {
+    let is_escape = before.ends_with(r"\n") || before.ends_with(r"\t");
+    !is_escape && before.trim_end_matches(char::is_alphabetic).ends_with(['\\', '^'])
+}
+
+/// Fails if a hole is missing, unknown or misspelt.
 pub(crate) fn check(template: &str, required: &[&str], optional: &[&str]) -> Result<(), String> {
+    for name in required.iter().chain(optional) {
+        // `\boxed{{name}}` has a hole within its braces.
+        let doubled = format!("{{{{{name}}}}}");
+        let is_doubled = template.match_indices(&doubled).any(|(at, _)| !follows_latex(&template[..at]));
+        if is_doubled || template.contains(&format!("{{ {name} }}")) {
+            return Err(format!("write {{{name}}} with one pair of braces and no spaces"));
+        }
+    }
     if let Some(missing) = required.iter().find(|name| !template.contains(&format!("{{{name}}}"))) {
         return Err(format!("the prompt needs {{{missing}}}"));
     }
@@ -88,6 +99,13 @@ impl Templates {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_hole_as_other_template_languages_write_it_is_refused() {
+        let refused =
+            ["{a} {{b}}", "{a} {{ b }}", "{a} { b }", r"{a} \boxed{{b}} { c }"].map(|it| check(it, &["a"], &["b"]));
+        assert_eq!(refused.map(|outcome| outcome.is_err()), [true, true, true, false]);
+    }
 
     #[test]
     fn other_braces_stay_text() {

@@ -15,7 +15,10 @@ static ANNOUNCED: LazyLock<Regex> = LazyLock::new(|| {
 });
 /// A minus right after a digit is a subtraction or a range.
 static NUMBER: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"(?:\B([-−])[$€£]?)?([0-9]{1,3}(?:,[0-9]{3})+\b|[0-9]+|\B)(?:\.([0-9]+))?(/[0-9]+)?"));
+    LazyLock::new(|| pattern(r"(?:\B([-−–])[$€£]?)?([0-9]{1,3}(?:,[0-9]{3})+\b|[0-9]+|\B)(?:\.([0-9]+))?(/[0-9]+)?"));
+/// A number with nothing about it that could be read in two ways.
+static PLAIN_NUMBER: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"^[-−–+]?[$€£]? ?([1-9][0-9]{0,2}(,[0-9]{3})+|[0-9]*)(\.[0-9]+|/[0-9]+)? ?[%€°]?\.?$"));
 static LETTER: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"^\W*([A-Ja-j])\W*$|\(([A-Ja-j])\)|^\W*([A-J])[.:)]|\b([A-J])\W*$"));
 /// Without an announcement, a leading "A" or "I" may be a word.
@@ -57,9 +60,16 @@ impl Reader {
         }
     }
 
-    /// The answer in a data set's field.
+    /// The answer in a data set's field. A number that stands alone is read whole or not at all.
     pub(super) fn gold(&self, text: &str) -> Option<String> {
-        Self { extract: None, ..*self }.answer(text)
+        let reader = Self { extract: None, ..*self };
+        let part = reader.announced(text).unwrap_or(text).trim();
+        let has_words = part.contains(char::is_alphabetic) && !part.starts_with('#');
+        match (self.grader, part.parse::<f64>()) {
+            (Grader::Number, Ok(number)) if part.contains(['e', 'E']) => reader.answer(&number.to_string()),
+            (Grader::Number, _) if !has_words && !PLAIN_NUMBER.is_match(part) => None,
+            _ => reader.answer(text),
+        }
     }
 }
 
@@ -98,6 +108,17 @@ impl Grader {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_gold_number_is_read_whole_or_refused() {
+        let gold = |text| Reader { grader: Grader::Number, extract: None }.gold(text);
+        for (text, expected) in [("1,250.50", "1250.5"), ("1.25E+03", "1250"), ("1e-6", "0.000001"), ("–7 %", "-7")] {
+            assert_eq!(gold(text).as_deref(), Some(expected));
+        }
+        for text in ["1250,5", "0,125", "1 250", "1.250,50", "1 1/2", "#DIV/0!", "(7)", "So #### 2,5", ""] {
+            assert_eq!(gold(text), None, "{text}");
+        }
+    }
 
     #[test]
     fn answers_are_found_and_normalised() {

@@ -100,6 +100,7 @@ impl Questions {
         } else if fields.iter().any(|field| field.to_lowercase() == answer.to_lowercase()) {
             return Err(Error::Input(format!("template: {{{answer}}} would show the model the right answer")));
         }
+        template::check(&template, &fields, &[]).map_err(|cause| Error::Input(format!("template: {cause}")))?;
         let extract = options.extract.as_deref().map(regex::Regex::new).transpose();
         let reader = Reader { grader, extract: extract.map_err(|error| Error::Input(format!("extract: {error}")))? };
 
@@ -107,14 +108,17 @@ impl Questions {
         let read = |(record, number): (&Record, usize)| {
             let field = |name: &str| record.get(name).filter(|_| fields.contains(&name));
             let question = Question {
-                name: record.get("id").map_or_else(|| number.to_string(), str::to_owned),
+                name: record.get("id").filter(|id| !id.is_empty()).map_or_else(|| number.to_string(), str::to_owned),
                 text: fields.iter().filter_map(|name| field(name)).collect::<Vec<_>>().join("\n"),
                 prompt: template::fill_with(&template, field),
             };
             let golds: Vec<_> = record.items(&answer).into_iter().filter_map(|gold| reader.gold(&gold)).collect();
             if golds.is_empty() {
                 let gold = record.get(&answer).unwrap_or_default();
-                return Err(record.error(format!("the grader finds no answer in `{gold}`")));
+                let advice = if matches!(grader, Grader::Number) { "; write a number as in 1250.5" } else { "" };
+                return Err(record.error(format!("the grader finds no answer in `{gold}`{advice}")));
+            } else if question.text.trim().is_empty() {
+                return Err(record.error(format!("`{}` is empty", fields[0])));
             }
             Ok((question, golds))
         };
