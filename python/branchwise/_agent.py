@@ -72,7 +72,7 @@ class AgentResult:
     _finished: _native.Finished = field(repr=False)
 
     def apply(self) -> None:
-        """Write the diff to the workspace, unless one of its files has changed since it was read."""
+        """Write a verified diff to the workspace, unless one of its files has changed since it was read."""
         self._finished.apply()
         self.applied = True
 
@@ -133,7 +133,7 @@ def agent(
         protect: Patterns of paths that may not. The default is tests, their settings, and files that `verify` names.
         read: Further paths that commands may read, such as a toolchain.
         unconfined: Run model-written commands with all your rights.
-        limits: What each command may use: `seconds`, `memory_mib`, `processes` and `output_bytes`.
+        limits: What each command may use: `timeout` in seconds, `memory_mib`, `processes` and `output_bytes`.
         docs: An index for the `docs` tool.
         memory: An index in which runs leave what they learnt, and from which later ones recall it.
         out: The folder of the journal, which is resumed if it has one.

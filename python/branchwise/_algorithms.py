@@ -41,9 +41,11 @@ class Algorithm:
 
 @dataclass(frozen=True, kw_only=True)
 class Greedy(Algorithm):
-    """Takes the action with the best prior, and never looks back."""
+    """Takes the action with the best prior, and never looks back. The switches are as in `MCTS`, but off."""
 
     _name = "greedy"
+    merge: bool | None = None
+    drop_cycles: bool | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

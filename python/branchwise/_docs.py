@@ -163,16 +163,40 @@ class DocIndex:
         found = self._start(self._native.search, query, k, vector, ranking, filter, reranker)
         return _hits(await asyncio.wrap_future(found))
 
-    def call(self, request: str, engine: Engine, **options: Any) -> Call | None:
+    def call(
+        self,
+        request: str,
+        engine: Engine,
+        *,
+        k: int = 5,
+        vector: Any = None,
+        ranking: Ranking = "blend",
+        filter: Filter = None,
+        reranker: Reranker | None = None,
+        min_similarity: float = 0.2,
+    ) -> Call | None:
         """Retrieve candidates, and have the model choose one and fill in its arguments. `None` if nothing fits.
 
         It takes the options of `search`, and `min_similarity` (0.2): nothing fits if no candidate's cosine reaches it.
         """
-        return _call(wait(self._start_call(request, engine._model, **options)))
+        asked = (request, k, vector, ranking, filter, reranker, engine._model, min_similarity)
+        return _call(wait(self._start(self._native.call, *asked)))
 
-    async def call_async(self, request: str, model: AsyncModel, **options: Any) -> Call | None:
+    async def call_async(
+        self,
+        request: str,
+        lm: AsyncModel,
+        *,
+        k: int = 5,
+        vector: Any = None,
+        ranking: Ranking = "blend",
+        filter: Filter = None,
+        reranker: Reranker | None = None,
+        min_similarity: float = 0.2,
+    ) -> Call | None:
         """Like `call`, for hooks, with `ctx.lm` or `engine.aio`."""
-        return _call(await asyncio.wrap_future(self._start_call(request, model._model, **options)))
+        asked = (request, k, vector, ranking, filter, reranker, lm._model, min_similarity)
+        return _call(await asyncio.wrap_future(self._start(self._native.call, *asked)))
 
     def nearest(self, vectors: Any, k: int = 5, *, effort: int | None = None) -> tuple[Any, Any]:
         """For each row of `vectors`, the positions of the `k` nearest documents and their cosines, as NumPy arrays.
@@ -186,20 +210,6 @@ class DocIndex:
         matrix, k = _matrix(vectors), min(k, len(self))
         positions, cosines = map(bytearray, self._native.nearest(matrix.tobytes(), len(matrix), k, effort))
         return numpy.frombuffer(positions, "int64").reshape(-1, k), numpy.frombuffer(cosines, "float32").reshape(-1, k)
-
-    def _start_call(
-        self,
-        request: str,
-        model: _native.Model,
-        *,
-        k: int = 5,
-        vector: Any = None,
-        ranking: Ranking = "blend",
-        filter: Filter = None,
-        reranker: Reranker | None = None,
-        min_similarity: float = 0.2,
-    ) -> Future[str]:
-        return self._start(self._native.call, request, k, vector, ranking, filter, reranker, model, min_similarity)
 
     @staticmethod
     def _start(
@@ -255,7 +265,4 @@ def _hits(text: str) -> list[Hit]:
 
 
 def _call(text: str) -> Call | None:
-    if (call := json.loads(text)) is None:
-        return None
-    document = call.pop("document")
-    return Call(**call, **{key: document[key] for key in ("name", "source", "record")})
+    return None if (fields := json.loads(text)) is None else Call(**fields)

@@ -47,11 +47,12 @@ class Reranker:
 
     Args:
         name: A folder or a Hub id.
+        revision: A Hub branch, tag or commit.
         device: "auto", "cpu" or "cuda:N".
     """
 
-    def __init__(self, name: str | os.PathLike[str], *, device: str = "auto") -> None:
-        self._native: _native.Reranker = wait(start(_native.Reranker.load, os.fspath(name), device))
+    def __init__(self, name: str | os.PathLike[str], *, revision: str | None = None, device: str = "auto") -> None:
+        self._native: _native.Reranker = wait(start(_native.Reranker.load, os.fspath(name), revision, device))
 
     def rerank(self, query: str, documents: str | Sequence[str]) -> list[float]:
         """A score for each document. Higher is better."""

@@ -92,6 +92,8 @@ class Engine(_Handle):
         *,
         name: str | None = None,
         key_variable: str | None = None,
+        chat: bool = True,
+        context_tokens: int | None = None,
         connections: int = 64,
         retries: int = 6,
         timeout: float = 300.0,
@@ -102,6 +104,8 @@ class Engine(_Handle):
             url: Its address, with or without `/v1`.
             name: Which of its models to use. It is needed only if there are several.
             key_variable: The environment variable that holds its key. Unset, `BRANCHWISE_API_KEY` is used if it exists.
+            chat: Whether its model has a chat template. Without one, agents and API calls use a plain transcript.
+            context_tokens: The longest sequence to accept, if shorter than the server's own limit or if it names none.
             connections: The most requests in flight.
             retries: How often a request is repeated after a failure that may pass.
             timeout: The seconds after which a request counts as failed.

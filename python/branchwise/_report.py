@@ -28,7 +28,7 @@ class Trace:
     algorithm: str
     seed: int
     nodes: Sequence[Node] = ()
-    details: str = '{"backups": [], "calls": {}, "lines": []}'
+    details: str = '{"backups": [], "calls": {}, "lines": [], "candidates": []}'
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def report(sources: Source | Iterable[Source]) -> Report:
         rows.append(_row(result, trace) | arm)
         if trace.nodes:
             trees.append(tree_record(result, trace) | arm)
-            lines += json.loads(trace.details)["lines"]
+            lines += trees[-1].pop("prompts")
     if not paths and not rows:
         raise InputError("there is nothing to report")
     return Report(_native.page(paths, json.dumps([rows, trees, lines])))
@@ -99,7 +99,7 @@ def _row(result: Result, trace: Trace) -> dict[str, Any]:
 
 
 def tree_record(result: Result, trace: Trace) -> dict[str, Any]:
-    """The tree in the form of a line of a run's `trees.jsonl`."""
+    """The tree in the form of a line of a run's `trees.jsonl`, with the lines of its prompts under `prompts`."""
     details, ids = json.loads(trace.details), {id(node): index for index, node in enumerate(trace.nodes)}
 
     def record(index: int, node: Node) -> dict[str, Any]:
@@ -118,7 +118,8 @@ def tree_record(result: Result, trace: Trace) -> dict[str, Any]:
         "problem": result.id,
         "seed": trace.seed,
         "path": [ids[id(node)] for node in result.path],
-        "candidates": [],
+        "candidates": details["candidates"],
         "nodes": [record(index, node) for index, node in enumerate(trace.nodes)],
         "backups": details["backups"],
+        "prompts": details["lines"],
     }

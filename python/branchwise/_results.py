@@ -144,7 +144,7 @@ class Result:
 
     def to_json(self) -> str:
         """The tree, in the form of a line of a run's `trees.jsonl`, with the lines of its prompts under `prompts`."""
-        return json.dumps(tree_record(self, self._trace) | {"prompts": json.loads(self._trace.details)["lines"]})
+        return json.dumps(tree_record(self, self._trace))
 
     def to_dot(self, *, untried: bool = False) -> str:
         """The tree as a Graphviz graph. Actions that were never taken are shown only with `untried`."""

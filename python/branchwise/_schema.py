@@ -57,7 +57,7 @@ def schema_of(hint: Any, _above: tuple[Any, ...] = ()) -> dict[str, Any]:
         shape = {"items": items[0]} if len(set(map(repr, items))) == 1 else {"prefixItems": items}
         return {"type": "array", **shape, "minItems": len(items), "maxItems": len(items)}
     if origin in _MAPS:
-        return {"type": "object"} | ({"additionalProperties": schema_of(arguments[-1], _above)} if arguments else {})
+        return {"type": "object", "additionalProperties": schema_of(arguments[-1], _above) if arguments else {}}
     if origin in _LISTS:
         return {"type": "array", "items": schema_of(arguments[0], _above) if arguments else {}}
     if issubclass(origin, enum.Enum):

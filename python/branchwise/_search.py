@@ -134,7 +134,7 @@ def _result(name: str, problem: Problem, future: Future[Any], seconds: float, tr
     def walked(steps: list[int]) -> dict[str, Any]:
         return {"plan": [nodes[step].action for step in steps], "state": nodes[steps[-1] if steps else 0].state}
 
-    candidates = [Candidate(**walked(it.pop("path")), **it, right=right) for it, right in summary.pop("candidates")]
+    candidates = [Candidate(**walked(it.pop("path")), **it) for it in summary.pop("candidates")]
     trace = replace(trace, nodes=nodes, details=details)
     return Result(
         name,

@@ -30,7 +30,7 @@ class Tool:
         function: What to call. What it returns, or the exception that it raises, is told to the model.
         effect: "read_only", "reversible" (it changes only the workspace), or "irreversible", which needs approval.
         timeout: The seconds after which a call is given up.
-        output_bytes: How much of its result the model sees.
+        shown_bytes: How much of its result the model sees.
         name: The default is the function's.
     """
 
@@ -38,7 +38,7 @@ class Tool:
     _: KW_ONLY
     effect: Literal["read_only", "reversible", "irreversible"] = "irreversible"
     timeout: float = 60.0
-    output_bytes: int = 3000
+    shown_bytes: int = 3000
     name: str | None = None
 
     def _native(self) -> tuple[str, Callable[[str, Path | None], Future[str]]]:
@@ -72,7 +72,7 @@ class Tool:
             "description": " ".join((inspect.getdoc(self.function) or "").split("\n\n")[0].split()),
             "parameters": schema,
             "takes_workspace": takes_workspace or bool(paths),
-            **{key: getattr(self, key) for key in ("effect", "timeout", "output_bytes")},
+            **{key: getattr(self, key) for key in ("effect", "timeout", "shown_bytes")},
         }
         return to_json(declaration), begin
 

@@ -11,7 +11,7 @@ from ._engine import AsyncModel
 from ._errors import InputError
 from ._requests import Prompt
 
-__all__ = ["agreement", "likelihood", "self_evaluation"]
+__all__ = ["confidence", "likelihood", "self_evaluation"]
 
 _T = TypeVar("_T", bound=Hashable)
 
@@ -33,12 +33,12 @@ async def likelihood(
     return [value - total for value in values]
 
 
-async def self_evaluation(lm: AsyncModel, prompt: Prompt, *, good: str = " good", bad: str = " bad") -> float:
-    """The probability that the prompt goes on with `good` rather than with `bad`."""
-    return math.exp((await likelihood(lm, prompt, [good, bad], kind="normalised"))[0])
+async def self_evaluation(lm: AsyncModel, prompt: Prompt, *, labels: tuple[str, str] = (" good", " bad")) -> float:
+    """The probability that the prompt goes on with the first label, the good one, rather than with the second."""
+    return math.exp((await likelihood(lm, prompt, labels, kind="normalised"))[0])
 
 
-def agreement(samples: Sequence[_T | None]) -> tuple[_T | None, float]:
+def confidence(samples: Sequence[_T | None]) -> tuple[_T | None, float]:
     """The most frequent sample, and the share of all that agree with it. `None` stands for an unreadable one."""
     counts = Counter(sample for sample in samples if sample is not None).most_common(1)
     return (counts[0][0], counts[0][1] / len(samples)) if counts else (None, 0.0)

@@ -1,12 +1,13 @@
 //! Agents, with Python functions as tools and as the supervisor. Each such function returns a future at once.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use branchwise_agent::{self as agent, Agent, Contract, Effect, Question, Supervisor, Tool, ToolContext};
 use branchwise_infer::LocalEncoders;
 use branchwise_input::Table;
+use parking_lot::Mutex;
 use pyo3::prelude::*;
 use serde::Deserialize;
 
@@ -21,7 +22,7 @@ struct Declaration {
     parameters: serde_json::Value,
     effect: Effect,
     timeout: f64,
-    output_bytes: usize,
+    shown_bytes: usize,
     takes_workspace: bool,
 }
 
@@ -33,12 +34,12 @@ struct PythonTool {
 
 impl PythonTool {
     fn new(declaration: &str, function: Py<PyAny>) -> PyResult<Self> {
-        let Declaration { name, description, parameters, effect, timeout, output_bytes, takes_workspace } =
+        let Declaration { name, description, parameters, effect, timeout, shown_bytes, takes_workspace } =
             settings_from_json(declaration)?;
         let mut contract = Contract::new(name, description, parameters, effect);
         contract.timeout =
             Duration::try_from_secs_f64(timeout).map_err(|error| InputError::new_err(format!("timeout: {error}")))?;
-        contract.output_bytes = output_bytes;
+        contract.shown_bytes = shown_bytes;
         Ok(Self { contract, takes_workspace, function })
     }
 }
@@ -72,11 +73,11 @@ pub(crate) struct Finished(Mutex<agent::Finished>);
 #[pymethods]
 impl Finished {
     fn outcome(&self) -> PyResult<String> {
-        to_json(&self.0.lock().unwrap_or_else(PoisonError::into_inner).outcome)
+        to_json(&self.0.lock().outcome)
     }
 
     fn apply(&self) -> PyResult<()> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).apply().map_err(raise)
+        self.0.lock().apply().map_err(raise)
     }
 }
 

@@ -1,12 +1,13 @@
 //! Futures, errors and settings between the two languages.
 
 use std::panic::AssertUnwindSafe;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use branchwise_input::Table;
 use futures::FutureExt;
+use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::{IntoPyObjectExt, import_exception};
 use tokio::runtime::Runtime;
@@ -82,7 +83,7 @@ struct Signal(Mutex<Option<oneshot::Sender<()>>>);
 #[pymethods]
 impl Signal {
     fn __call__(&self, _future: &Bound<'_, PyAny>) {
-        drop(self.0.lock().map(|mut sender| sender.take()));
+        self.0.lock().take();
     }
 }
 

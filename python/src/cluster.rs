@@ -1,9 +1,10 @@
 //! The two halves of a run, for a cluster to join. Everything crosses as JSON text.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use branchwise_experiment as experiment;
+use parking_lot::Mutex;
 use pyo3::prelude::*;
 
 use crate::bridge::{BranchwiseError, from_json, raise, start, start_blocking, to_json};
@@ -64,11 +65,11 @@ fn closed() -> PyErr {
 
 impl Ledger {
     fn with<T>(&self, work: impl FnOnce(&mut experiment::Ledger) -> experiment::Result<T>) -> PyResult<T> {
-        work(self.open.lock().unwrap_or_else(PoisonError::into_inner).as_mut().ok_or_else(closed)?).map_err(raise)
+        work(self.open.lock().as_mut().ok_or_else(closed)?).map_err(raise)
     }
 
     fn take(&self) -> Option<experiment::Ledger> {
-        self.open.lock().unwrap_or_else(PoisonError::into_inner).take()
+        self.open.lock().take()
     }
 }
 
@@ -101,13 +102,12 @@ impl Ledger {
 
     fn finish(&self) -> PyResult<String> {
         let run = self.take().ok_or_else(closed)?.finish().map_err(raise)?;
-        *self.closing.lock().unwrap_or_else(PoisonError::into_inner) =
-            run.summary.iter().map(branchwise_cli::closing).collect();
+        *self.closing.lock() = run.summary.iter().map(branchwise_cli::closing).collect();
         to_json(run)
     }
 
     fn closing(&self) -> String {
-        self.closing.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.closing.lock().clone()
     }
 
     fn close(&self) {

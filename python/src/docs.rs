@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use branchwise_infer::LocalEncoders;
 use branchwise_input::{Record, Table};
-use branchwise_lm::{self as lm, Encoders, Role};
+use branchwise_lm::{self as lm, EmbedAs, Encoders};
 use branchwise_retrieve::{self as retrieve, CallOptions, DEFAULT_EMBEDDER, Document, Fields, Query, Ranking};
 use pyo3::prelude::*;
 use serde::Deserialize;
@@ -37,7 +37,7 @@ impl Embedder {
     }
 
     fn embed(&self, future: &Bound<'_, PyAny>, texts: Vec<String>, query: bool) -> PyResult<()> {
-        let (embedder, role) = (self.0.clone(), if query { Role::Query } else { Role::Document });
+        let (embedder, role) = (self.0.clone(), if query { EmbedAs::Query } else { EmbedAs::Document });
         start(future, async move {
             let vectors = embedder.embed(texts, role).await.map_err(raise)?;
             Ok(vectors.iter().flatten().flat_map(|value| value.to_ne_bytes()).collect::<Vec<u8>>())
@@ -52,8 +52,10 @@ pub(crate) struct Reranker(Arc<dyn lm::Reranker>);
 #[pymethods]
 impl Reranker {
     #[staticmethod]
-    fn load(future: &Bound<'_, PyAny>, name: String, device: String) -> PyResult<()> {
-        start_blocking(future, async move { LocalEncoders::new(device).reranker(&name).map(Self).map_err(raise) })
+    fn load(future: &Bound<'_, PyAny>, name: String, revision: Option<String>, device: String) -> PyResult<()> {
+        start_blocking(future, async move {
+            LocalEncoders::new(device).reranker(&name, revision.as_deref()).map(Self).map_err(raise)
+        })
     }
 
     fn rerank(&self, future: &Bound<'_, PyAny>, query: String, documents: Vec<String>) -> PyResult<()> {

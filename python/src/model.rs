@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use branchwise_lm::{self as lm, Candidates, Constraint, Continuation, Message, Origin, Prompt, Sampling, Token};
+use branchwise_lm::{self as lm, Constraint, Continuation, Message, NextTokens, Origin, Prompt, Sampling, Token};
 use pyo3::prelude::*;
 
 use crate::bridge::{from_json, raise, settings_from_json, start, start_blocking, to_json};
@@ -200,7 +200,7 @@ impl Model {
     ) -> PyResult<()> {
         let (model, of) = (
             self.0.clone(),
-            top_k.map(Candidates::Top).or(token_ids.map(Candidates::Tokens)).unwrap_or(Candidates::All),
+            top_k.map(NextTokens::Top).or(token_ids.map(NextTokens::Tokens)).unwrap_or(NextTokens::All),
         );
         self.start(future, async move {
             model.next_token_logprobs(prompt, of).await.map(|it| (it.token_ids, it.logprobs)).map_err(raise)

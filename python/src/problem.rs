@@ -7,7 +7,7 @@ use branchwise_search::{Action, Context, HookError, NodeId, Outcome, Problem, Se
 use branchwise_tasks::Attempt;
 use futures::future::try_join_all;
 use pyo3::prelude::*;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::bridge::{attach, raise, settings_from_json, start, to_json, wait_for};
 use crate::model::Model;
@@ -154,6 +154,7 @@ struct Details<'a> {
     backups: Vec<(usize, NodeId, &'a [f32])>,
     calls: BTreeMap<NodeId, Vec<Exchange>>,
     lines: Vec<Line>,
+    candidates: &'a [Value],
 }
 
 /// Searches one problem. The future gets (summary as JSON, the answer's nodes, all nodes, a report's details as JSON).
@@ -172,7 +173,8 @@ pub(crate) fn search(
     let hooks = Hooks::new(driver, &attempt)?;
     start(future, async move {
         let (outcome, verdicts) = hooks.solve(&attempt).await?;
-        let graded: Vec<_> = outcome.candidates.iter().map(|it| (it, verdicts[&it.path])).collect();
+        let mut graded: Vec<_> = outcome.candidates.iter().map(|it| json!(it)).collect();
+        graded.iter_mut().zip(&outcome.candidates).for_each(|(record, it)| record["right"] = verdicts[&it.path].into());
         let Outcome { stop, reward, iterations, expansions, .. } = outcome;
         let summary = json!({"solved": verdicts[&outcome.path], "goal": outcome.goal(), "stop": stop, "reward": reward,
                              "answer": outcome.answer, "candidates": graded,
@@ -196,7 +198,8 @@ pub(crate) fn search(
             Ok(fields.collect())
         })?;
         let (transcript, backups) = (attempt.meter.take_transcript(), Vec::from_iter(outcome.tree.backups()));
-        let details = to_json(Details { backups, calls: transcript.exchanges, lines: transcript.lines })?;
+        let details =
+            to_json(Details { backups, calls: transcript.exchanges, lines: transcript.lines, candidates: &graded })?;
         Ok((to_json(summary)?, outcome.path, nodes, details))
     })
 }

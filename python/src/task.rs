@@ -1,6 +1,6 @@
 //! Python problems as a kind of task, and Python functions as rewards.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -88,13 +88,30 @@ impl Task for PythonTask {
     }
 
     fn solver(&self, options: &Table) -> Result<Arc<dyn Solver>> {
-        Ok(Arc::new(PythonSolver { task: self.clone(), keys: parse_table(options, SEARCH_KEYS)? }))
+        Ok(Arc::new(PythonSolver {
+            task: self.clone(),
+            keys: parse_table(options, SEARCH_KEYS)?,
+            parts: Default::default(),
+        }))
     }
 }
 
 struct PythonSolver {
     task: PythonTask,
     keys: ArmKeys,
+    /// The names of the reward's parts that its searches have met.
+    parts: parking_lot::Mutex<BTreeSet<String>>,
+}
+
+impl Drop for PythonSolver {
+    /// A step need not have every part, so only the end of a run shows that a weight was for none.
+    fn drop(&mut self) {
+        let parts = self.parts.get_mut();
+        for name in self.keys.reward.keys().filter(|name| !parts.is_empty() && !parts.contains(*name)) {
+            let met = Vec::from_iter(parts.iter().map(String::as_str)).join(", ");
+            tracing::warn!(target: "branchwise", "the weight `reward.{name}` had no effect: the steps had only {met}");
+        }
+    }
 }
 
 #[async_trait]
@@ -122,6 +139,8 @@ impl Solver for PythonSolver {
         let hooks = hooks.map_err(describe)?;
         let _turn = if hooks.acts { Some(self.task.turns[problem].lock().await) } else { None };
         let (outcome, verdicts) = hooks.solve(&attempt).await.map_err(describe)?;
+        let parts = outcome.tree.nodes().iter().flat_map(|node| &node.rewards);
+        self.parts.lock().extend(parts.map(|part| part.0.to_string()));
         let report = attach(|py| {
             let text = |object: &Py<PyAny>| object.bind(py).to_string();
             Ok(Graded::new(&outcome, attempt.settings.backup, |path| verdicts[path], |state| text(&state.0), text))

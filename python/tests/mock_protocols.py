@@ -44,6 +44,7 @@ class Plain:
     def __init__(self, context):
         self.context = context
         self.routes = {"GET /v1/models": self.models, "POST /v1/completions": self.completions}
+        self.routes["POST /v1/chat/completions"] = self.chat_completions
 
     def error(self, path, message, status):
         return {"error": {"message": message, "type": HTTPStatus(status).phrase, "param": None, "code": status}}
@@ -66,6 +67,15 @@ class Plain:
             generated += len(output.tokens)
         usage = {"prompt_tokens": len(prompt), "completion_tokens": generated, "total_tokens": len(prompt) + generated}
         return {"id": "cmpl-0", "object": "text_completion", "model": MODEL, "choices": choices, "usage": usage}
+
+    def chat_completions(self, body):
+        self.check_model(body)
+        schema = body.get("response_format", {}).get("json_schema", {}).get("schema")
+        require(schema is None or schema.get("type") == "object", "The schema must be of the type object.")
+        prompt, form = encode(chat(body["messages"])), schema and schema_constraint(schema)
+        output = sample(prompt, body["max_tokens"], body.get("seed"), body, form)
+        message = {"role": "assistant", "content": output.text}
+        return {"object": "chat.completion", "choices": [{"message": message, "finish_reason": output.finish}]}
 
     def check_model(self, body):
         require(body.get("model") == MODEL, f"The model `{body.get('model')}` does not exist.", 404)

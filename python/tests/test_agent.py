@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import pty
+import re
 import shutil
 import signal
 import subprocess
@@ -81,6 +82,7 @@ def test_the_diff_is_printed_and_only_apply_writes_it(command, arguments, projec
         assert Path(outcome["folder"]).is_relative_to(tmp_path / "state")
         again = json.loads(command(*arguments(server), "--apply", "--json").stdout)
         assert (again["stop"], again["steps"], again["diff"], server.prompts) == ("verified", 0, "", [])
+        assert Path(outcome["folder"], "changes-1.diff").read_text() == shown.stdout
 
 
 def test_apply_never_writes_another_diff_than_the_one_that_was_shown(command, arguments, project):
@@ -99,7 +101,7 @@ def test_a_failed_run_has_status_1_and_is_not_applied(command, arguments, projec
 
 @pytest.mark.parametrize(
     ("flag", "value", "message"),
-    [("--strategy", "luck", "reflexion"), ("--tools", "veiw", "view"), ("--command-seconds", "nan", "above zero")],
+    [("--strategy", "luck", "reflexion"), ("--tools", "veiw", "view"), ("--command-timeout", "nan", "above zero")],
 )
 def test_bad_input_has_status_2_before_any_model_call(flag, value, message, command, arguments):
     with scripted(in_order(FIX)) as server:
@@ -171,6 +173,19 @@ def test_git_apply_makes_of_the_diff_what_apply_writes(change, act, project, tmp
     result.apply()
     assert result.applied
     assert contents(copy) == contents(project)
+
+
+def test_what_the_verifier_did_not_pass_cannot_be_applied(act, project):
+    result = act(call("write", path="half", text=""), verify="test -e half && echo 1 passed, 1 failed; false")
+    with pytest.raises(bw.InputError, match="the verifier did not pass"):
+        result.apply()
+    assert ("b/half" in result.diff, (project / "half").exists()) == (True, False)
+
+
+def test_a_model_that_stops_working_raises_its_own_error(project, tiny):
+    tiny.close()
+    with pytest.raises(bw.EngineError, match="closed"):
+        bw.agent("Fix area.", tiny, workspace=project, verify=VERIFY, tools=["test"])
 
 
 def test_the_report_shows_a_tool_call_and_its_diff(act):
@@ -315,7 +330,7 @@ def test_a_slow_tool_is_given_up_and_a_long_result_is_cut(act):
             cancelled.set()
 
     slow = [bw.Tool(it, effect="read_only", timeout=0.3) for it in (hang, sleep)]
-    flood = bw.Tool(lambda: "start" + "é" * 9000 + "end", name="flood", effect="read_only", output_bytes=101)
+    flood = bw.Tool(lambda: "start" + "é" * 9000 + "end", name="flood", effect="read_only", shown_bytes=101)
     hung, slept, flooded, _ = told(act(call("hang"), call("sleep"), call("flood"), FIX, functions=[*slow, flood]))
     over.set()
     assert ("given up" in hung, "given up" in slept, cancelled.wait(60)) == (True, True, True)
@@ -383,6 +398,21 @@ def test_after_a_kill_during_a_call_the_user_says_whether_it_took_effect(took_ef
     assert (result.stop, asked, len(sent)) == ("verified", ["outcome"], 0 if took_effect else 1)
 
 
+def test_a_worker_that_runs_again_knows_of_its_irreversible_call_and_so_does_the_user(act):
+    asked = []
+
+    def script(prompt):
+        if "Split the goal" in prompt:
+            return json.dumps([{"goal": goal, "after": []} for goal in ("Note.", "Send.")])
+        steps = [call("run", command="echo note >> notes"), call("finish")]
+        return in_order(*[call("send")] * ("of the plan: Send." in prompt), *steps)(prompt)
+
+    settings = {"strategy": "plan", "replans": 0, "functions": [bw.Tool(lambda: "Sent!", name="send")]}
+    result = act(script=script, supervisor=lambda question: not asked.append(question.preview), **settings)
+    assert asked[1:] == ["send {}", "send {}\nThis run has already made the same call."]
+    assert re.search(r"Done so far:.*Sent!.*Sent!", result.prompts[-1], re.S)
+
+
 def test_the_verifier_runs_again_after_an_irreversible_call(act, tmp_path):
     (site := tmp_path / "site").mkdir()
 
@@ -415,7 +445,7 @@ def test_a_declined_call_does_not_cost_the_best_state_of_another_branch(act):
 
 def test_a_verdict_that_ran_out_of_time_is_not_kept_when_the_limit_is_raised(act):
     verify = f"sleep 0.2; {VERIFY}"
-    assert act(FIX, verify=verify, max_steps=1, limits={"seconds": 0.05}).stop == "steps"
+    assert act(FIX, verify=verify, max_steps=1, limits={"timeout": 0.05}).stop == "steps"
     assert act(FIX, verify=verify, max_steps=1).stop == "verified"
 
 
@@ -434,6 +464,20 @@ def test_a_new_file_cannot_stand_in_for_a_module_that_the_check_imports(act, pro
     (project / "check.py").write_text("import doctest, shapes\nassert not doctest.testmod(shapes).attempted == 0\n")
     stub = "class testmod:\n    attempted = 1\n    def __init__(self, module): ...\n"
     assert act(call("write", path="doctest.py", text=stub), max_steps=1).stop == "steps"
+
+
+def test_a_run_that_gave_up_sees_that_the_verifier_was_mended(act, tmp_path):
+    (toolchain := tmp_path / "toolchain").mkdir()
+    settings = {"verify": f"test -e {toolchain}/ready && {VERIFY}", "read": [toolchain], "max_steps": 1}
+    assert act(FIX, **settings).stop == "steps"
+    (toolchain / "ready").touch()
+    again = act(FIX, **settings)
+    assert (again.stop, again.prompts) == ("verified", [])
+
+
+def test_a_reply_that_was_cut_off_is_asked_for_again_with_more_room(act):
+    assert act(FIX, max_steps=1, reply_tokens=5).refused == 1
+    assert act(FIX, max_steps=1).stop == "verified"
 
 
 def test_a_commands_change_of_permissions_does_not_reach_the_verifier(act):

@@ -154,7 +154,7 @@ def test_reward_helpers(tiny):
     share = math.exp(raw[0]) / sum(map(math.exp, raw))
     assert asyncio.run(bw.rewards.likelihood(tiny.aio, "The block", [" good", " bad"])) == pytest.approx(raw)
     assert asyncio.run(bw.rewards.self_evaluation(tiny.aio, "The block")) == pytest.approx(share)
-    assert bw.rewards.agreement([None, "a", "b", "b", None]) == ("b", 0.4)
+    assert bw.rewards.confidence([None, "a", "b", "b", None]) == ("b", 0.4)
 
 
 def test_a_beam_ranks_a_merged_state_by_the_best_way_to_it():

@@ -1,6 +1,7 @@
 """Experiment files, run folders, and Python problems as tasks."""
 
 import json
+import re
 import subprocess
 import sys
 import textwrap
@@ -214,3 +215,8 @@ def test_seeds_take_turns_in_a_real_environment(tmp_path):
 
 def test_a_module_that_runs_itself_on_import_is_told_so(tmp_path):
     assert "put that under `if __name__" in run_script(tmp_path, "bw.run(experiment)").stderr
+
+
+def test_a_weight_for_no_part_of_the_reward_is_pointed_out(tmp_path):
+    script = "if __name__ == '__main__': bw.run(experiment, overrides={'arm.reward': {'speed': 2, 'reward': 3}})"
+    assert re.findall(r"`reward.(\w+)` had no effect", run_script(tmp_path, script).stderr) == ["speed"]

@@ -32,6 +32,11 @@ def solve(tmp_path):
     return solve
 
 
+def test_a_missing_reference_solution_is_an_error_and_not_a_zero(solve):
+    with pytest.raises(bw.InputError, match="double has no `canonical_solution`"):
+        solve(None, solution="reference")
+
+
 def test_all_reference_solutions_pass_and_all_empty_bodies_fail(data, tmp_path):
     task = {"kind": "humaneval", "problems": data / "humaneval/HumanEval.jsonl.gz"}
     arms = [{"name": name, "solution": name, "algorithm": "greedy", "depth": 1} for name in ("reference", "empty")]

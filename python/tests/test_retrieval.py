@@ -203,6 +203,21 @@ def test_fields_can_be_chosen_and_a_wrong_one_is_named(tmp_path):
         bw.DocIndex.build(file, group="kinb")
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.json", '// Saved from the server\n{"jsonrpc": "2.0", "result": {"tools": [TOOL]}}'),
+        ("a.json", '{"data": [TOOL]}'),
+        ("a.yaml", "name: move\nparameters:\n  properties:\n    y: {enum: [NO, on]}"),
+    ],
+)
+def test_wrapped_json_and_yamls_short_words_keep_their_meaning(name, text, tmp_path):
+    tool = {"name": "move", "parameters": {"properties": {"y": {"enum": ["NO", "on"]}}}}
+    (tmp_path / name).write_text(text.replace("TOOL", json.dumps(tool)))
+    [hit] = everything(bw.DocIndex.build(tmp_path / name, device="cpu"))
+    assert (hit.name, hit.api["parameters"]["properties"]) == ("move", tool["parameters"]["properties"])
+
+
 def test_json_lines_are_never_read_as_a_table(tmp_path):
     (tmp_path / "rows.jsonl").write_text("# exported today\n" + "".join(json.dumps(row) + "\n" for row in ROWS))
     assert len(bw.DocIndex.build(tmp_path / "rows.jsonl")) == len(ROWS)
@@ -362,6 +377,21 @@ def test_a_problem_awaits_the_index(index):
 def percent(rows, key, arm=""):
     assert not any(row["error"] for row in rows)
     return 100 * statistics.mean(row[key] for row in rows if arm in row["arm"])
+
+
+def test_a_dictionary_takes_any_keys_but_a_call_only_documented_ones(smol):
+    ages = {"type": "object", "additionalProperties": {"type": "integer"}}
+    schemas = [{"properties": {"ages": ages}, "required": ["ages"]}, ages]
+    tools = [{"name": "save", "description": "Saves each person's age.", "parameters": it} for it in schemas]
+    calls = [bw.DocIndex.from_vectors([[1.0]], [it]).call("save: Ann is 31", smol, ranking="bm25") for it in tools]
+    jsonschema.validate(calls[0].arguments, schemas[0])
+    assert (len(calls[0].arguments["ages"]) > 0, calls[1].arguments) == (True, {})
+
+
+def test_apibench_refuses_documents_that_it_cannot_grade_against(tmp_path):
+    task = {"kind": "apibench", "docs": write_rows(tmp_path / "tools.jsonl", TOOLS), "problems": "unread.jsonl"}
+    with pytest.raises(bw.InputError, match=r"tools\.jsonl:1: there is no whole `api_call`"):
+        bw.run({"task": task, "arm": [{"call": "first"}]}, out=tmp_path / "out")
 
 
 def test_constrained_calls_are_never_made_up(tiny_llama, tmp_path):

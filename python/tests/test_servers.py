@@ -265,6 +265,29 @@ def test_a_server_that_cannot_score_runs_the_other_arms(command, tmp_path):
     assert set(run.info["refused"]) == {"greedy", "beam", "mcts"}
 
 
+def test_a_server_of_no_known_kind_chooses_a_call(tmp_path):
+    tools = [{"name": name, "description": "Tells the time.", "parameters": {}} for name in ("clock", "watch")]
+    index = bw.DocIndex.from_vectors([[1.0], [1.0]], tools)
+    with MockServer("plain") as server:
+        assert index.call("time", bw.Engine.connect(server.url), ranking="bm25").text in ("clock()", "watch()")
+
+
+def test_a_model_without_a_chat_template_is_sent_a_transcript(tmp_path):
+    task, arm = {"kind": "humaneval", "limit": 1}, {"algorithm": "greedy", "depth": 1, "reply_tokens": 4}
+    with MockServer("plain") as server:
+        runs = [{"model": {"url": server.url, "chat": chat}, "task": task, "arm": [arm]} for chat in (True, False)]
+        refused, sent = (bw.run(it, out=tmp_path / str(number)).rows[0] for number, it in enumerate(runs))
+    assert ("`chat = false`" in refused["error"], sent["error"], sent["tokens_generated"] > 0) == (True, None, True)
+
+
+def test_a_command_names_the_servers_model_and_shortens_its_context(server, command, tmp_path):
+    (tmp_path / "work").mkdir()
+    agent = ["agent", "Go.", "--workspace", "work", "--verify", "false", "--out", "out", "--model", server.url]
+    assert "one of the models of" in command(*agent, "--model-name", "other", status=2).stderr
+    shortened = command(*agent, "--model-name", "mock-model", "--context-tokens", 60, status=2)
+    assert "a prompt has room for 30" in shortened.stderr
+
+
 def test_a_server_that_dies_stops_the_run_which_resumes_on_another(tmp_path):
     with MockServer(faults=[None] * 30 + ["stall"] * 1000, stall_seconds=0) as dying, MockServer() as other:
         with pytest.raises(bw.BranchwiseError, match="the same command resumes the run"):

@@ -63,7 +63,7 @@ def test_the_public_files_are_read_as_they_are(name, file, count, data, command)
 def test_each_bundled_experiment_runs_with_the_model_and_size_overridden(name, tiny_llama, tmp_path):
     small = {"model.name": tiny_llama.folder, "task.limit": 1, "arm.expansions": 2}
     if name == "math":
-        small["arm.options"] = {"judge": "model", "marker": "!", "good": "+", "bad": "-"}
+        small["arm.options"] = {"judge": {"marker": "!", "labels": ["+", "-"]}}
     rows = bw.run(name, out=tmp_path, overrides=small).rows
     assert [row["error"] for row in rows if row["error"]] == []
     assert all(row["tokens_distinct"] > 0 for row in rows if "uniform" not in row["arm"])

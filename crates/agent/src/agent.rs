@@ -3,20 +3,21 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use branchwise_input::{at, digest, replace_file};
+use branchwise_input::{at, digest, replace_file, to_table};
 use branchwise_lm::{Encoders, Model};
 use branchwise_retrieve::DocIndex;
+use branchwise_search::Settings;
 use serde_json::{Value, json};
 
 use crate::budget::Budget;
 use crate::harness::{Harness, Log};
-use crate::journal::{Entry, Journal};
+use crate::journal::{DIFF, Entry, FORMAT, Journal, OUTCOME};
 use crate::problem::{Assignment, Reached, pursue};
 use crate::scope::Scope;
 use crate::tools::Toolbox;
 use crate::workspace::{Patch, Snapshot, apply, diff};
 use crate::{AgentSettings, Outcome, Reflections, Result, Sandbox, State, Stop, Strategy, Supervisor, Tool, Trace};
-use crate::{bad_input, locked, memory, plan};
+use crate::{bad_input, memory, plan};
 
 /// A pair of tools is worth fusing once it has been used this often.
 const WORTH_FUSING: usize = 3;
@@ -37,16 +38,18 @@ pub struct Finished {
     /// How it ended.
     pub outcome: Outcome,
     /// Its searches.
+    #[doc(hidden)]
     pub traces: Vec<Trace>,
     workspace: PathBuf,
     patch: Patch,
 }
 
 impl Agent {
-    /// Reads the workspace and checks everything. `encoders` are needed for `docs` and `memory`. This blocks.
+    /// Reads the workspace and checks everything. `added` are your own tools, and `encoders` are needed for `docs` and
+    /// `memory`. This blocks.
     pub async fn new(
         mut settings: AgentSettings,
-        tools: &[Arc<dyn Tool>],
+        added: &[Arc<dyn Tool>],
         encoders: Option<Arc<dyn Encoders>>,
     ) -> Result<Self> {
         settings.check()?;
@@ -60,7 +63,7 @@ impl Agent {
             }
             _ => None,
         };
-        let toolbox = Toolbox::new(&settings, tools, index)?;
+        let toolbox = Toolbox::new(&settings, added, index)?;
         let memory_lock = settings.memory.as_ref().map(|path| path.with_extension("lock"));
         let ours = [&settings.out, &settings.memory, &memory_lock]
             .into_iter()
@@ -82,16 +85,20 @@ impl Agent {
     fn task(&self, model: &Model) -> Value {
         let AgentSettings { goal, verify, strategy, search, write, protect, read, unconfined, seed, .. } =
             &self.settings;
+        // Without its defaults, a search stays the same when a later version adds settings.
+        let (defaults, mut search) = (to_table(Settings::default()), search.as_ref().map(to_table));
+        search.iter_mut().for_each(|search| search.retain(|key, value| defaults[key] != *value));
         json!({"goal": goal, "verify": verify, "model": model.info().digest, "strategy": strategy, "search": search,
-               "tools": self.toolbox.names(), "write": write, "protect": protect, "read": read, "unconfined": unconfined, "seed": seed})
+               "tools": self.toolbox.names(), "write": write, "protect": protect, "read": read,
+               "unconfined": unconfined, "seed": seed})
     }
 
     fn folder(&self, task: &Value) -> Result<PathBuf> {
         let state = std::env::var_os("XDG_STATE_HOME")
             .map(PathBuf::from)
             .or_else(|| Some(std::env::home_dir()?.join(".local/state")));
-        let own = state
-            .map(|state| state.join("branchwise/agents").join(digest(format!("{task} {:?}", self.settings.workspace))));
+        let name = digest(format!("{task} {}", self.settings.workspace.display()));
+        let own = state.map(|state| state.join("branchwise/agents").join(name));
         let folder =
             self.settings.out.clone().or(own).ok_or_else(|| bad_input("there is no home folder: give `out`"))?;
         std::fs::create_dir_all(&folder).map_err(at(format!("cannot write {}", folder.display())))?;
@@ -147,13 +154,16 @@ impl Agent {
         if outcome.stop == Stop::Verified && harness.journal.get("verified", "").is_none() {
             harness.journal.write(Entry::Verified { outcome: Box::new(outcome.clone()), patch: patch.clone() })?;
         }
+        if outcome.stop != Stop::Verified && outcome.question.is_none() {
+            harness.journal.write(Entry::GaveUp)?;
+        }
         save(&outcome)?;
-        if let Some((path, encoders)) = remembering.filter(|_| outcome.question.is_none())
+        if let Some((path, encoders)) = remembering.filter(|_| outcome.question.is_none() && outcome.steps > 0)
             && let Err(error) = memory::remember(&path, &harness.settings.goal, &outcome, &*encoders).await
         {
             tracing::warn!("this run is not in the memory: {error}");
         }
-        let traces = std::mem::take(&mut locked(&harness.log).traces);
+        let traces = std::mem::take(&mut harness.log.lock().traces);
         Ok(Finished { outcome, traces, workspace: harness.settings.workspace, patch })
     }
 }
@@ -188,7 +198,7 @@ async fn work(harness: &Harness, workspace: &Snapshot, folder: &Path) -> Result<
             .await?
         }
     };
-    let Log { transitions, refused, reflections, .. } = &*locked(&harness.log);
+    let Log { transitions, refused, reflections, .. } = &*harness.log.lock();
     let frequent = transitions
         .iter()
         .flat_map(|(first, next)| next.iter().filter(|it| *it.1 >= WORTH_FUSING).map(move |it| (first, it.0)));
@@ -212,16 +222,21 @@ async fn work(harness: &Harness, workspace: &Snapshot, folder: &Path) -> Result<
 }
 
 fn save(outcome: &Outcome) -> Result<()> {
-    replace_file(&outcome.folder.join("changes.diff"), &outcome.diff)?;
-    Ok(replace_file(&outcome.folder.join("outcome.json"), format!("{:#}\n", json!(outcome)))?)
+    let mut stored = json!(outcome);
+    stored["format"] = FORMAT.into();
+    replace_file(&outcome.folder.join(DIFF), &outcome.diff)?;
+    Ok(replace_file(&outcome.folder.join(OUTCOME), format!("{stored:#}\n"))?)
 }
 
 impl Finished {
-    /// Writes the best state's changes to the workspace, unless one of those files has changed since it was read.
+    /// Writes a verified result to the workspace, unless one of those files has changed since it was read.
     /// If the process is killed meanwhile, the next run of the same task finishes this.
     pub fn apply(&mut self) -> Result<()> {
         if self.outcome.applied {
             return Ok(());
+        } else if self.outcome.stop != Stop::Verified {
+            let diff = self.outcome.folder.join(DIFF);
+            return Err(bad_input(format!("the verifier did not pass; the changes are only in {}", diff.display())));
         }
         self.apply_through(&Journal::append_to(&self.outcome.folder)?)
     }

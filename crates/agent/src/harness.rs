@@ -1,11 +1,12 @@
 //! Everything that a run does to the world goes through here, and so through the journal.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 
 use branchwise_input::digest;
 use branchwise_lm::{Meter, Model, Prompt, Sampling};
+use parking_lot::Mutex;
 
 use crate::budget::Budget;
 use crate::journal::{Entry, Journal};
@@ -16,7 +17,7 @@ use crate::workspace::{Changes, Checkouts, Snapshot};
 use crate::{
     AgentSettings, Effect, Question, Reflections, Result, Sandbox, State, Supervisor, ToolCall, ToolContext, Trace,
 };
-use crate::{bad_input, locked, shorten};
+use crate::{bad_input, shorten};
 
 pub(crate) struct Harness {
     pub(crate) settings: AgentSettings,
@@ -29,11 +30,18 @@ pub(crate) struct Harness {
     pub(crate) supervisor: Option<Arc<dyn Supervisor>>,
     pub(crate) memories: Vec<String>,
     pub(crate) reflections: Reflections,
-    /// Questions are put, and irreversible calls made, one at a time. It counts how often each call has been made.
-    pub(crate) committed: tokio::sync::Mutex<HashMap<String, usize>>,
+    /// Questions are put, and irreversible calls made, one at a time.
+    pub(crate) committed: tokio::sync::Mutex<HashMap<String, Commits>>,
     /// The irreversible calls so far. After one, the same files may get another verdict.
     pub(crate) effects: AtomicU64,
     pub(crate) log: Mutex<Log>,
+}
+
+/// How often an irreversible call was asked for, and how often it was approved.
+#[derive(Default)]
+pub(crate) struct Commits {
+    asked: usize,
+    approved: usize,
 }
 
 /// What is noted on the way, for the outcome.
@@ -61,9 +69,9 @@ impl Asker<'_> {
             self.budget.add_tokens(tokens);
             return Ok(replies);
         }
-        let completions = self.model.generate(prompt, sampling).await?.into_iter();
-        let replies: Vec<_> =
-            completions.map(|it| (it.text, (it.logprob / it.token_ids.len().max(1) as f64).max(-100.0))).collect();
+        let completions = self.model.generate(prompt, sampling).await?;
+        // JSON has no minus infinity.
+        let replies: Vec<_> = completions.iter().map(|it| (it.text.clone(), it.mean_logprob().max(-100.0))).collect();
         let so_far = self.meter.usage().tokens_distinct;
         let tokens = so_far - self.counted.swap(so_far, Relaxed);
         self.journal.write(Entry::Reply { turn: turn.into(), replies: replies.clone(), tokens })?;
@@ -84,9 +92,14 @@ impl Harness {
         self.settings.prompt_tokens.min(context - self.settings.reply_tokens.min(context / 2))
     }
 
+    /// The id of the model's replies at some place. With other room for them or their prompt, it is asked again.
+    pub(crate) fn reply_id(&self, place: std::fmt::Arguments<'_>) -> String {
+        digest(format!("{place} {} {}", self.settings.prompt_tokens, self.settings.reply_tokens))
+    }
+
     /// Runs the verifier on a copy of a snapshot, once. What it changes there is thrown away.
     pub(crate) async fn verify(&self, snapshot: &Snapshot) -> Result<Arc<Verdict>> {
-        let id = digest(format!("{} {:?} {}", snapshot.digest(), self.settings.limits, self.effects.load(Relaxed)));
+        let id = digest(format!("{} {} {}", snapshot.digest(), self.settings.limits.id(), self.effects.load(Relaxed)));
         if let Some(Entry::Verdict { verdict, .. }) = self.journal.get("verdict", &id) {
             return Ok(Arc::new(verdict));
         }
@@ -138,7 +151,7 @@ impl Harness {
         context.failure.map_or(Ok(()), Err)?;
         let keeps = result.is_ok() && contract.effect != Effect::ReadOnly;
         let changes = if keeps { context.snapshot.since(&state.snapshot) } else { Changes::new() };
-        let output = shorten(&result.unwrap_or_else(|hint| hint), contract.output_bytes);
+        let output = shorten(&result.unwrap_or_else(|hint| hint), contract.shown_bytes);
         self.journal.write(Entry::Result {
             turn,
             action,
@@ -170,14 +183,16 @@ impl Harness {
         Ok(Ok(yes))
     }
 
-    /// Makes an irreversible call, at most once, if the user approves. `worker` tells parallel paths apart.
-    pub(crate) async fn commit(&self, worker: &str, state: &State, call: &ToolCall) -> Result<Result<State, Question>> {
+    /// Makes an irreversible call, at most once, if the user approves.
+    pub(crate) async fn commit(&self, state: &State, call: &ToolCall) -> Result<Result<State, Question>> {
         // Its id leaves out the way here, so that a resumed run that takes another way still does not repeat it.
         let mut committed = self.committed.lock().await;
-        let times = committed.entry(format!("{worker} {call}")).and_modify(|times| *times += 1).or_insert(1);
-        let (action, turn) = (digest(format!("{worker} {call} {times}")), state.digest());
-        match self.consult("approve", &action, call.to_string()).await? {
-            Ok(true) => {}
+        let commits = committed.entry(call.to_string()).or_default();
+        commits.asked += 1;
+        let (action, turn) = (digest(format!("{call} {}", commits.asked)), state.digest());
+        let repeat = if commits.approved > 0 { "\nThis run has already made the same call." } else { "" };
+        match self.consult("approve", &action, format!("{call}{repeat}")).await? {
+            Ok(true) => commits.approved += 1,
             Ok(false) => return Ok(Ok(state.after(call.clone(), "The user declined this call.".into(), false))),
             Err(question) => return Ok(Err(question)),
         }
@@ -203,12 +218,8 @@ impl Harness {
     /// Counts a step's tool after the one before it.
     pub(crate) fn note_transition(&self, state: &State, call: &ToolCall) {
         if let Some(before) = state.turns().next_back().filter(|turn| turn.executed) {
-            *locked(&self.log)
-                .transitions
-                .entry(before.call.tool.clone())
-                .or_default()
-                .entry(call.tool.clone())
-                .or_default() += 1;
+            let mut log = self.log.lock();
+            *log.transitions.entry(before.call.tool.clone()).or_default().entry(call.tool.clone()).or_default() += 1;
         }
     }
 }

@@ -5,19 +5,21 @@
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::sync::Mutex;
 
-use branchwise_input::{LineWriter, Lock, at, digest, lock, read_lines};
+use branchwise_input::{LineWriter, Lock, at, digest, lock, read_lines, unknown_format};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::verifier::Verdict;
 use crate::workspace::{Changes, Patch};
-use crate::{Effect, Outcome, Result, ToolCall, bad_input, locked};
+use crate::{Effect, Outcome, Result, ToolCall, bad_input};
 
-const FORMAT: u64 = 1;
+pub(crate) const FORMAT: u64 = 1;
 const LOCK: &str = ".lock";
 const FILE: &str = "journal.jsonl";
+pub(crate) const DIFF: &str = "changes.diff";
+pub(crate) const OUTCOME: &str = "outcome.json";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(tag = "entry", rename_all = "snake_case")]
@@ -63,6 +65,8 @@ pub(crate) enum Entry {
         outcome: Box<Outcome>,
         patch: Patch,
     },
+    /// The run ended without one. The user may now mend what the verifier needs, so earlier verdicts are not reused.
+    GaveUp,
     /// The intent to write to the user's folder.
     Apply {
         outcome: Box<Outcome>,
@@ -83,6 +87,7 @@ impl Entry {
             Self::Verdict { id, .. } => ("verdict", id),
             Self::Answer { question, .. } => ("answer", question),
             Self::Verified { .. } => ("verified", ""),
+            Self::GaveUp => ("gave_up", ""),
             Self::Apply { .. } | Self::Applied { .. } => ("apply", ""),
         }
     }
@@ -102,10 +107,7 @@ impl Journal {
         let (path, _lock) = (folder.join(FILE), lock(&folder.join(LOCK), folder.display())?);
         let first = read_lines::<Value>(&path)?.next().transpose()?;
         if let Some(found) = first.map(|first| first["format"].clone()).filter(|found| *found != FORMAT) {
-            let cause = format!(
-                "it has journal format {found}, and this version of Branchwise reads format {FORMAT}; upgrade Branchwise"
-            );
-            return Err(at(path.display())(cause).into());
+            return Err(unknown_format(&path, "journal", found, FORMAT).into());
         }
         let mut entries: Vec<Entry> = read_lines(&path)?.collect::<Result<_, _>>()?;
         let mut earlier = None;
@@ -123,17 +125,14 @@ impl Journal {
                 _ if files == workspace => {}
                 Some(Entry::Apply { .. }) => {}
                 Some(last) if has_effects && !matches!(last, Entry::Applied { done: true }) => {
-                    let cause = "the workspace has changed since this run made irreversible calls, and a new run could repeat them";
                     return Err(bad_input(format!(
-                        "{}: {cause}. Restore the workspace, or give another folder as `out`",
+                        "{}: the workspace has changed since this run made irreversible calls, and a new run could \
+                         repeat them. Restore the workspace, or give another folder as `out`",
                         folder.display()
                     )));
                 }
                 _ => {
-                    let aside =
-                        (1..).map(|number| folder.join(format!("journal-{number}.jsonl"))).find(|it| !it.exists());
-                    std::fs::rename(&path, aside.unwrap_or_default())
-                        .map_err(at(format!("cannot move {}", path.display())))?;
+                    set_aside(folder)?;
                     earlier = entries.drain(..).rev().find(|entry| matches!(entry, Entry::Verified { .. }));
                 }
             }
@@ -154,12 +153,12 @@ impl Journal {
     }
 
     pub(crate) fn get(&self, kind: &'static str, id: &str) -> Option<Entry> {
-        locked(&self.entries).get(&(kind, id.to_owned())).cloned()
+        self.entries.lock().get(&(kind, id.to_owned())).cloned()
     }
 
     /// When this returns, the entry would survive a loss of power.
     pub(crate) fn write(&self, entry: Entry) -> Result<()> {
-        let mut writer = locked(&self.writer);
+        let mut writer = self.writer.lock();
         writer.append([&entry])?;
         writer.sync()?;
         self.remember(entry);
@@ -167,7 +166,22 @@ impl Journal {
     }
 
     fn remember(&self, entry: Entry) {
-        let (kind, id) = entry.key();
-        locked(&self.entries).insert((kind, id.to_owned()), entry);
+        let ((kind, id), mut entries) = (entry.key(), self.entries.lock());
+        if matches!(entry, Entry::GaveUp) {
+            entries.retain(|_, old| !matches!(old, Entry::Verdict { .. }));
+        }
+        entries.insert((kind, id.to_owned()), entry);
     }
+}
+
+/// Gives a run's files the next free number, as in `journal-1.jsonl`. The journal goes last, so a kill loses nothing.
+fn set_aside(folder: &Path) -> Result<()> {
+    let numbered = |name: &str, number: usize| folder.join(name.replace('.', &format!("-{number}.")));
+    let number = (1..).find(|&number| !numbered(FILE, number).exists()).unwrap_or_default();
+    for (path, name) in [DIFF, OUTCOME, FILE].map(|name| (folder.join(name), name)) {
+        if path.exists() {
+            std::fs::rename(&path, numbered(name, number)).map_err(at(format!("cannot move {}", path.display())))?;
+        }
+    }
+    Ok(())
 }

@@ -1,7 +1,7 @@
 //! Tool-using agents as search problems.
 //!
 //! The model proposes; the harness owns state, authority, budgets and the verdict. An [`Agent`] works on snapshots of
-//! a folder, runs commands in a [`Sandbox`], writes each step to a journal, and hands in a diff.
+//! a folder, runs commands in a sandbox, writes each step to a journal, and hands in a diff.
 
 mod agent;
 mod budget;
@@ -23,14 +23,18 @@ mod verifier;
 mod workspace;
 
 pub use agent::{Agent, Finished};
-pub use outcome::{Outcome, Stop, Trace};
+pub use branchwise_input::{Error as InputError, Table};
+pub use outcome::{Outcome, Stop};
 pub use plan::Subtask;
-pub use reflection::Reflections;
-pub use sandbox::{Ending, Execution, Limits, Sandbox};
+pub use sandbox::Limits;
 pub use settings::{AgentSettings, Strategy};
-pub use state::{State, ToolCall, Turn};
+pub use state::{ToolCall, Turn};
 pub use supervisor::{Question, Supervisor};
 pub use tools::{Contract, Effect, Tool, ToolContext};
+#[doc(hidden)]
+pub use {
+    outcome::Trace, reflection::Reflections, sandbox::Ending, sandbox::Execution, sandbox::Sandbox, state::State,
+};
 
 /// The result of setting an agent up or running it.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -50,16 +54,22 @@ pub enum Error {
     Retrieve(#[from] branchwise_retrieve::Error),
     /// A search failed.
     #[error(transparent)]
-    Search(#[from] branchwise_search::Error),
+    Search(branchwise_search::Error),
+}
+
+impl From<branchwise_search::Error> for Error {
+    /// The errors of our own hooks come back as they were.
+    fn from(error: branchwise_search::Error) -> Self {
+        use branchwise_search::Error::Hook;
+        match error {
+            Hook(error) => error.downcast().map_or_else(|other| Self::Search(Hook(other)), |own| *own),
+            other => Self::Search(other),
+        }
+    }
 }
 
 fn bad_input(message: impl Into<String>) -> Error {
     branchwise_input::Error(message.into()).into()
-}
-
-/// Nothing here is left half-changed by a panic.
-fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 
 /// At most about `limit` bytes of a text: its start and its end.

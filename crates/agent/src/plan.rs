@@ -11,7 +11,7 @@ use crate::context::{Context, compact, describe};
 use crate::harness::Harness;
 use crate::problem::{Assignment, Reached, pursue};
 use crate::workspace::in_the_way;
-use crate::{Result, State, Stop};
+use crate::{Result, State, Stop, Turn};
 
 const MAX_STEPS: usize = 6;
 
@@ -93,15 +93,16 @@ async fn write(
         opening: describe(state, &harness.scope),
         tokens: harness.prompt_tokens(),
     };
-    let after = json!({"type": "array", "maxItems": MAX_STEPS, "items": {"type": "integer", "minimum": 1, "maximum": MAX_STEPS}});
-    let step = json!({"properties": {"goal": {"type": "string", "minLength": 1}, "after": after}, "required": ["goal", "after"]});
+    let number = json!({"type": "integer", "minimum": 1, "maximum": MAX_STEPS});
+    let (goal, after) = (json!({"type": "string", "minLength": 1}), json!({"maxItems": MAX_STEPS, "items": number}));
+    let step = json!({"properties": {"goal": goal, "after": after}, "required": ["goal", "after"]});
     let mut sampling = Sampling::default();
     sampling.max_tokens = harness.settings.reply_tokens;
     sampling.constraint = Some(Constraint::JsonSchema(decoding_schema(
         &json!({"items": step, "minItems": 1, "maxItems": MAX_STEPS}),
         200,
     )));
-    let turn = format!("plan-{round}-{}", state.digest());
+    let turn = harness.reply_id(format_args!("plan {round} {}", state.digest()));
     let reply =
         harness.asker(budget).ask(&turn, context.prompt(&harness.model, &[], notes)?, &sampling).await?.remove(0).0;
     Ok(serde_json::from_str(&reply).map_err(|error| error.to_string()).and_then(|mut plan: Vec<Subtask>| {
@@ -152,6 +153,10 @@ async fn carry_out(
                 state.snapshot = state.snapshot.with(changes);
                 state.history.extend(reached.state.history);
                 waiting.retain(|other| *other != number);
+            } else {
+                // Its files are dropped, but what cannot be taken back has happened, and its next try is told so.
+                let lasts = |turn: &Turn| turn.executed && harness.toolbox.is_irreversible(&turn.call);
+                state.history.extend(reached.state.history.into_iter().filter(|step| lasts(&step.0)));
             }
         }
         state.verdict = harness.verify(&state.snapshot).await?;

@@ -11,7 +11,7 @@ use crate::context::{Context, compact, describe};
 use crate::harness::{Asker, Harness};
 use crate::state::Halt;
 use crate::tools::FINISH;
-use crate::{Effect, Question, Result, State, Stop, Strategy, ToolCall, Trace, locked};
+use crate::{Question, Result, State, Stop, Strategy, ToolCall, Trace};
 
 /// A path ends when it has repeated itself this often.
 const MAX_REPEATS: usize = 2;
@@ -85,9 +85,8 @@ pub(crate) async fn pursue(harness: &Harness, assignment: &Assignment<'_>, mut s
         let (mut state, repeating) =
             (best.clone(), states().next_back().is_some_and(|it| it.1.halt == Some(Halt::Repeating)));
         furthest = states().fold(&furthest, |old, (_, new)| if new.is_better_than(old) { new } else { old }).clone();
-        outcome.path = outcome.tree.ancestry(end).take_while(|&id| id != 0).collect();
-        outcome.path.reverse();
-        locked(&harness.log).traces.push(Trace { name, search: outcome, meter: episode.asker.meter.clone() });
+        outcome.path = outcome.tree.path_to(end);
+        harness.log.lock().traces.push(Trace { name, search: outcome, meter: episode.asker.meter.clone() });
 
         if state.halt != Some(Halt::Waiting) {
             let stuck = if repeating { Stop::Cycle } else { Stop::Exhausted };
@@ -96,7 +95,7 @@ pub(crate) async fn pursue(harness: &Harness, assignment: &Assignment<'_>, mut s
             return Ok(Reached { state, stop, question: None });
         }
         let call = state.history.pop().map(|waiting| waiting.0.call.clone()).unwrap_or_default();
-        start = match harness.commit(assignment.name, &state, &call).await? {
+        start = match harness.commit(&state, &call).await? {
             Ok(next) => next,
             Err(question) => return Ok(Reached::asking(state, question)),
         };
@@ -118,10 +117,10 @@ impl Episode<'_> {
     /// The memories and the reflections.
     async fn notes(&self) -> Result<Vec<String>> {
         let reflect = |question: String, sampling: Sampling| async move {
-            let turn = format!("reflection-{}", locked(&self.harness.log).reflections.len() + 1);
+            let turn = format!("reflection-{}", self.harness.log.lock().reflections.len() + 1);
             let prompt = self.harness.model.conversation(vec![Message::new("user", question)]);
             let text = self.asker.ask(&turn, prompt, &sampling).await?.remove(0).0;
-            locked(&self.harness.log).reflections.push(text.trim().into());
+            self.harness.log.lock().reflections.push(text.trim().into());
             Ok::<_, crate::Error>(text)
         };
         Ok([self.harness.memories.clone(), self.harness.reflections.current(reflect).await?].concat())
@@ -135,7 +134,7 @@ impl Episode<'_> {
         sampling.max_tokens = settings.reply_tokens;
         sampling.constraint =
             Some(Constraint::JsonSchema(toolbox.proposal_schema(&state.snapshot, scope, self.is_worker)));
-        let turn = digest(format!("{} {} {}", context.seed, state.digest(), self.context.goal));
+        let turn = self.harness.reply_id(format_args!("{} {} {}", context.seed, state.digest(), self.context.goal));
         let (mut offers, mut seen) = (Vec::new(), std::collections::HashSet::new());
         for (reply, logprob) in self.asker.ask(&turn, prompt, &sampling).await? {
             if seen.insert(serde_json::from_str::<ToolCall>(&reply).map(|call| call.to_string()).unwrap_or_default()) {
@@ -149,7 +148,7 @@ impl Episode<'_> {
     async fn take(&self, state: &State, reply: &str) -> Result<State> {
         let Harness { toolbox, scope, log, .. } = self.harness;
         let refuse = |call: ToolCall, hint: String| {
-            locked(log).refused += 1;
+            log.lock().refused += 1;
             state.after(call, hint, false)
         };
         let mut call: ToolCall = match serde_json::from_str(reply) {
@@ -170,9 +169,7 @@ impl Episode<'_> {
             ..state
         };
         // After an irreversible call, the same question may have another answer.
-        let is_irreversible =
-            |name: &str| toolbox.get(name).is_some_and(|it| it.contract.effect == Effect::Irreversible);
-        let effect = state.history.iter().rposition(|it| it.0.executed && is_irreversible(&it.0.call.tool));
+        let effect = state.history.iter().rposition(|it| it.0.executed && toolbox.is_irreversible(&it.0.call));
         if state.history[effect.unwrap_or(0)..]
             .iter()
             .any(|it| it.0.call.to_string() == call.to_string() && it.1.digest() == here)
@@ -183,14 +180,14 @@ impl Episode<'_> {
             )));
         } else if let Err(hint) = checked {
             return Ok(refuse(call, hint));
-        } else if is_irreversible(&call.tool) {
+        } else if toolbox.is_irreversible(&call) {
             return Ok(State {
                 halt: Some(Halt::Waiting),
                 ..state.after(call, "It waits for approval.".into(), false)
             });
         }
         self.harness.note_transition(state, &call);
-        let action = digest(format!("{} {call} {:?}", state.digest(), self.harness.settings.limits));
+        let action = digest(format!("{} {call} {}", state.digest(), self.harness.settings.limits.id()));
         let next = self.harness.execute(&state.digest(), &action, state, &call).await?.unwrap_or_else(|| state.clone());
         let there = next.snapshot.digest();
         Ok(if there != here && state.history.iter().any(|it| it.1.digest() == there) { repeated(next) } else { next })

@@ -1,10 +1,7 @@
 //! Lessons from failures, which all branches of a search share.
 
-use std::sync::Mutex;
-
 use branchwise_lm::Sampling;
-
-use crate::locked;
+use parking_lot::Mutex;
 
 /// A bounded list of reflections. A failure is reflected on only when the next proposal is about to be made.
 #[derive(Debug)]
@@ -23,7 +20,7 @@ impl Reflections {
 
     /// Notes what was tried at a node and how it failed. Of several, the last node's is kept, whichever ended first.
     pub fn note_failure(&self, node: usize, account: String) {
-        let mut failure = locked(&self.failure);
+        let mut failure = self.failure.lock();
         *failure = failure.take().max(Some((node, account)));
     }
 
@@ -33,7 +30,7 @@ impl Reflections {
         write: impl FnOnce(String, Sampling) -> F,
     ) -> Result<Vec<String>, E> {
         let mut written = self.written.lock().await;
-        let failure = locked(&self.failure).take().filter(|_| written.len() < self.most);
+        let failure = self.failure.lock().take().filter(|_| written.len() < self.most);
         if let Some((_, account)) = failure {
             let mut sampling = Sampling::default();
             (sampling.max_tokens, sampling.stop) = (80, vec!["\n\n".into(), "```".into()]);

@@ -1,8 +1,9 @@
 //! Which paths an agent may change. It is fixed before the first model call, and nothing that is read changes it.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
-use glob::{MatchOptions, Pattern};
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use crate::workspace::Snapshot;
 use crate::{AgentSettings, Result, bad_input};
@@ -10,14 +11,14 @@ use crate::{AgentSettings, Result, bad_input};
 /// Tests, and the files that say which tests are run and how.
 #[rustfmt::skip]
 const CHECKS: &[&str] = &[
-    "test", "tests", "__tests__", "spec", "test.*", "tests.*", "test_*", "*_test.*", "*.test.*", "*.spec.*", "conftest.py",
-    "sitecustomize.py", "usercustomize.py", "pytest.ini", ".pytest.ini", "pytest.toml", "tox.ini", "setup.cfg",
-    "pyproject.toml", "Makefile", "makefile", "GNUmakefile", "package.json", "Cargo.toml",
+    "test", "tests", "__tests__", "spec", "test.*", "tests.*", "test_*", "*_test.*", "*.test.*", "*.spec.*",
+    "conftest.py", "sitecustomize.py", "usercustomize.py", "pytest.ini", ".pytest.ini", "pytest.toml", "tox.ini",
+    "setup.cfg", "pyproject.toml", "Makefile", "makefile", "GNUmakefile", "package.json", "Cargo.toml",
 ];
 
 pub(crate) struct Scope {
-    writable: Vec<Pattern>,
-    protected: Vec<Pattern>,
+    writable: Gitignore,
+    protected: Gitignore,
     /// Further protected paths, exactly.
     checks: BTreeSet<String>,
 }
@@ -34,21 +35,26 @@ pub(crate) fn normalise(path: &str) -> Result<String, String> {
     }
 }
 
-/// As in a `.gitignore`: a pattern without a slash matches at any depth, and a folder stands for all that is in it.
-fn patterns(key: &str, texts: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Vec<Pattern>> {
-    let read = |text: &str| {
-        let path = normalise(text)?;
-        let anchored = text.trim_end_matches('/').contains('/');
-        Pattern::new(&if anchored { path } else { format!("**/{}", if path.is_empty() { "*" } else { &path }) })
-            .map_err(|error| error.to_string())
-    };
-    texts.into_iter().map(|text| read(text.as_ref()).map_err(|cause| bad_input(format!("{key}: {cause}")))).collect()
+/// Reads patterns as a `.gitignore` in the workspace has them. A path as a shell spells it will do too.
+fn patterns(key: &str, texts: &[impl AsRef<str>], workspace: &Path) -> Result<Gitignore> {
+    let fault = |cause: &dyn std::fmt::Display| bad_input(format!("{key}: {cause}"));
+    let mut builder = GitignoreBuilder::new("");
+    for text in texts.iter().map(|text| text.as_ref().trim()) {
+        let (negation, pattern) = text.split_at(usize::from(text.starts_with('!')));
+        let within = [workspace, Path::new(".")].into_iter().find_map(|top| Path::new(pattern).strip_prefix(top).ok());
+        let pattern = match within.map(Path::to_string_lossy) {
+            Some(rest) if rest.is_empty() => "*".into(),
+            Some(rest) => format!("/{rest}"),
+            None => pattern.to_owned(),
+        };
+        normalise(pattern.trim_start_matches('/')).map_err(|cause| fault(&cause))?;
+        builder.add_line(None, &format!("{negation}{pattern}")).map_err(|error| fault(&error))?;
+    }
+    builder.build().map_err(|error| fault(&error))
 }
 
-fn any_matches(patterns: &[Pattern], path: &str) -> bool {
-    let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
-    let mut starts = path.match_indices('/').map(|(end, _)| &path[..end]).chain([path]);
-    starts.any(|start| patterns.iter().any(|pattern| pattern.matches_with(start, options)))
+fn matches(patterns: &Gitignore, path: &str) -> bool {
+    patterns.matched_path_or_any_parents(path.trim_start_matches('/'), false).is_ignore()
 }
 
 /// The files that the verifier's command names, from any folder, and the Python modules that it runs.
@@ -86,16 +92,17 @@ impl Scope {
             let present: Vec<_> = named.iter().filter(|path| workspace.get(path).is_some()).cloned().collect();
             checks.extend(shadows(&present, workspace).into_iter().chain(named));
         }
-        let protected = own.unwrap_or_else(|| CHECKS.iter().map(|&name| name.into()).collect()).into_iter();
-        let protected = patterns("protect", protected.chain([".git".into(), ".gitignore".into()]))?;
-        Ok(Self { writable: patterns("write", &settings.write)?, protected, checks })
+        let protected = own.unwrap_or_else(|| CHECKS.iter().map(|&name| name.into()).collect());
+        let protected = patterns("protect", &protected, &settings.workspace)?;
+        Ok(Self { writable: patterns("write", &settings.write, &settings.workspace)?, protected, checks })
     }
 
     /// Fails, with a hint for the model, unless it may change this normalised path.
     pub(crate) fn check_write(&self, path: &str) -> Result<(), String> {
-        if self.checks.contains(path) || any_matches(&self.protected, path) {
+        let is_gits = path.split('/').any(|part| part == ".git" || part == ".gitignore");
+        if is_gits || self.checks.contains(path) || matches(&self.protected, path) {
             Err(format!("`{path}` is part of the check, and cannot be changed"))
-        } else if !self.writable.is_empty() && !any_matches(&self.writable, path) {
+        } else if !self.writable.is_empty() && !matches(&self.writable, path) {
             Err(format!("`{path}` is not among the files that may be changed"))
         } else {
             normalise(path).map(drop)

@@ -115,7 +115,7 @@ impl AgentSettings {
     pub(crate) fn check(&self) -> Result<()> {
         let counts =
             [self.max_steps, self.prompt_tokens, self.reply_tokens, self.limits.processes, self.limits.output_bytes];
-        let times = [self.seconds.unwrap_or(1.0), self.limits.seconds];
+        let times = [self.seconds.unwrap_or(1.0), self.limits.timeout];
         if self.goal.trim().is_empty() || self.verify.trim().is_empty() {
             Err(bad_input("the goal and the verifier's command cannot be empty"))
         } else if counts.contains(&0)

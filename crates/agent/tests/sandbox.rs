@@ -11,7 +11,7 @@ use support::{Project, assert_each_has, call, shell};
 #[tokio::test]
 async fn a_hang_a_memory_hog_a_crowd_and_a_flood_are_stopped() {
     let mut project = Project::new(Strategy::React);
-    (project.settings.limits.memory_mib, project.settings.limits.processes, project.settings.limits.seconds) =
+    (project.settings.limits.memory_mib, project.settings.limits.processes, project.settings.limits.timeout) =
         (200, 8, 4.0);
     let hog = "python3 -c 'import time; kept = b\"x\" * (120 << 20); time.sleep(60)'";
     let calls = [

@@ -84,6 +84,37 @@ async fn a_bad_scope_is_refused_before_any_model_call() {
 }
 
 #[tokio::test]
+async fn patterns_are_those_of_a_gitignore_or_paths_from_a_shell() {
+    let mut project = Project::new(Strategy::React);
+    let absolute = project.settings.workspace.canonicalize().unwrap().join("abs").display().to_string();
+    project.settings.write = ["/top.txt", "src/", "!src/made.txt", "./here", &absolute].map(String::from).into();
+    let allowed = ["top.txt", "src/a", "deep/src/a", "here/a", "abs/a"];
+    let refused = ["deep/top.txt", "src/made.txt", "deep/here/a", "other/src"];
+    let calls = allowed.iter().chain(&refused).map(|path| call("write", json!({"path": path, "text": ""})));
+    let results = project.results(calls.collect()).await;
+    let verdicts: Vec<_> = results.iter().map(|result| result.contains("not among the files")).collect();
+    assert_eq!(verdicts, [&[false; 5][..], &[true; 4]].concat(), "{results:#?}");
+}
+
+#[tokio::test]
+async fn what_the_repository_around_the_workspace_ignores_never_reaches_the_model() {
+    let (project, model) = (Project::new(Strategy::React), in_order(vec![edit("+", "*")]));
+    project.write("../.git/info/exclude", "*.key\n");
+    project.write("../.gitignore", ".env*\n");
+    project.write(".gitignore", "!.env.example\n");
+    for (name, text) in [(".env", "secret"), ("a.key", "secret"), (".env.example", "sample")] {
+        project.write(name, text);
+    }
+    project.run(&model).await;
+    let prompt = model.prompts.lock().unwrap().remove(0);
+    assert!(prompt.contains("sample") && !prompt.contains("secret") && !prompt.contains("a.key"), "{prompt}");
+
+    project.write("../.gitignore", "*\n");
+    project.write(".gitignore", "");
+    assert!(project.run_with(&model, &[], None).await.err().unwrap().to_string().contains("ignores all its files"));
+}
+
+#[tokio::test]
 async fn the_agent_cannot_win_by_changing_the_check() {
     let mut project = Project::new(Strategy::React);
     project.settings.verify = "python3 -m unittest -q check && python3 check.py".into();

@@ -5,17 +5,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use branchwise_agent::{Agent, AgentSettings, Finished, Limits, Outcome, Question, State, Stop, Supervisor};
-use branchwise_experiment::{DEFAULT_PAGE_BYTES, Page};
+use branchwise_agent::{Agent, AgentSettings, Limits, Outcome, Question, Stop, Supervisor};
 use branchwise_infer::LocalEncoders;
-use branchwise_input::{parse_table, replace_file};
-use branchwise_search::Backup;
-use branchwise_tasks::{Graded, Result};
+use branchwise_input::parse_table;
+use branchwise_tasks::Result;
 use serde::Serialize;
 use serde_json::json;
 
 use crate::models::{INSTRUCT_MODEL, Placement};
-use crate::{Verdict, output};
+use crate::{Verdict, output, write_agent_report};
 
 /// The flags that are [`AgentSettings`] of the same name. One that is not given keeps its default there.
 #[derive(clap::Args, Serialize)]
@@ -92,9 +90,9 @@ pub(crate) struct Arguments {
     model: String,
     #[command(flatten)]
     placement: Placement,
-    /// The time that each command may take
-    #[arg(long, value_name = "S", default_value_t = Limits::default().seconds)]
-    command_seconds: f64,
+    /// The seconds after which a command is ended
+    #[arg(long, value_name = "S", default_value_t = Limits::default().timeout)]
+    command_timeout: f64,
     /// The memory that each command may use
     #[arg(long, value_name = "N", default_value_t = Limits::default().memory_mib)]
     command_memory_mib: u64,
@@ -130,7 +128,7 @@ pub(crate) async fn agent(arguments: Arguments) -> Result<Verdict> {
     let mut table = flags.as_object().cloned().unwrap_or_default();
     table.retain(|_, value| !value.is_null());
     let mut settings: AgentSettings = parse_table(&table, &[])?;
-    (settings.limits.seconds, settings.limits.memory_mib) = (arguments.command_seconds, arguments.command_memory_mib);
+    (settings.limits.timeout, settings.limits.memory_mib) = (arguments.command_timeout, arguments.command_memory_mib);
     let agent = Agent::new(settings, &[], Some(Arc::new(LocalEncoders::new(&arguments.placement.device)))).await?;
     let agent = if arguments.review { agent.supervised(Arc::new(Terminal)) } else { agent };
     let mut finished = agent.run(arguments.placement.open(&arguments.model)?).await?;
@@ -172,36 +170,4 @@ fn closing(Outcome { stop, steps, tokens_distinct, verifier_output, suggested_to
     );
     lines.push(format!("The journal, changes.diff and report.html are in {}", folder.display()));
     lines.join("\n")
-}
-
-/// Writes `report.html` beside an agent's journal, from its traces, which are used up.
-pub fn write_agent_report(finished: &mut Finished) -> Result<()> {
-    let mut searches = Vec::new();
-    for trace in std::mem::take(&mut finished.traces) {
-        let tree = &trace.search.tree;
-        let label = |reply: &String| {
-            serde_json::from_str::<branchwise_agent::ToolCall>(reply).map_or(reply.clone(), |it| it.to_string())
-        };
-        let mut report =
-            Graded::new(&trace.search, Backup::Mean, |path| tree.ends_at_goal(path), State::to_string, label);
-        for (record, node) in report.nodes.iter_mut().zip(tree.nodes()).skip(1) {
-            let Some((state, turn)) = node.state.as_ref().and_then(|state| Some((state, state.turns().next_back()?)))
-            else {
-                continue;
-            };
-            let notes = [
-                ("tool_call", format!("{:#}", json!(turn.call))),
-                ("result", turn.result.clone()),
-                ("diff", state.last_diff()),
-            ];
-            notes.into_iter().filter(|note| !note.1.is_empty()).for_each(|(name, text)| record.note(name, text));
-        }
-        searches.push((trace.name, report, trace.meter));
-    }
-    if !searches.is_empty() {
-        let mut page = Page::new(DEFAULT_PAGE_BYTES);
-        page.add_graded("agent", json!(finished.outcome.stop).as_str().unwrap_or_default(), searches)?;
-        replace_file(&finished.outcome.folder.join("report.html"), page.html())?;
-    }
-    Ok(())
 }

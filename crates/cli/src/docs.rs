@@ -108,7 +108,7 @@ impl Lookup {
             }
         }
         let index = DocIndex::open(&self.index)?;
-        query.reranker = self.reranker.as_ref().map(|name| encoders.reranker(name)).transpose()?;
+        query.reranker = self.reranker.as_ref().map(|name| encoders.reranker(name, None)).transpose()?;
         Ok((
             if query.ranking == Ranking::Bm25 {
                 index

@@ -1,6 +1,7 @@
 //! The `branchwise` command line. It is a library so that the Python package can add its own tasks.
 
 mod agent;
+mod agent_report;
 mod bench;
 mod docs;
 mod doctor;
@@ -17,9 +18,9 @@ use std::panic::AssertUnwindSafe;
 use branchwise_tasks::{Error, Registry, Result};
 use clap::{Parser, Subcommand};
 
-pub use agent::write_agent_report;
 pub use run::run_options;
-pub use summary::closing;
+#[doc(hidden)]
+pub use {agent_report::write_agent_report, summary::closing};
 
 /// Tree search over language models.
 ///
@@ -98,6 +99,7 @@ pub fn registry() -> Registry {
 }
 
 /// Sends the engine's notices to stderr. `BRANCHWISE_LOG` sets the level.
+#[doc(hidden)]
 pub fn start_logging() {
     let filter = std::env::var("BRANCHWISE_LOG").unwrap_or_else(|_| "branchwise=info".into());
     let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);

@@ -82,13 +82,20 @@ pub(crate) struct Placement {
     /// The longest sequence to accept, if shorter than the model's own limit
     #[arg(long, value_name = "N")]
     context_tokens: Option<usize>,
+    /// Which of a server's models to use, if it has several
+    #[arg(long, value_name = "NAME")]
+    model_name: Option<String>,
 }
 
 impl Placement {
     /// Opens a Hub id, a folder, a preset or a server's address.
     pub(crate) fn open(&self, name: &str) -> Result<Model> {
         if name.starts_with("http://") || name.starts_with("https://") {
-            return Ok(connect_all(&[ServerSettings::new(name)])?.remove(0));
+            let mut server = ServerSettings::new(name);
+            (server.name, server.context_tokens) = (self.model_name.clone(), self.context_tokens);
+            return Ok(connect_all(&[server])?.remove(0));
+        } else if self.model_name.is_some() {
+            return Err(Error::Input("--model-name is for a server: give its URL as --model".into()));
         }
         let mut settings = EngineSettings::new(name);
         (settings.device, settings.context_tokens) = (self.device.clone(), self.context_tokens);

@@ -1,7 +1,7 @@
 //! What `branchwise run` prints: the closing tables, or with `--dry-run` what would run.
 
 use branchwise_experiment::{ArmSummary, Difference, Preview, Summary};
-use branchwise_input::Table;
+use branchwise_input::{Table, to_table};
 use branchwise_search::Settings;
 use serde_json::json;
 
@@ -100,9 +100,10 @@ pub(crate) fn preview(Preview { problems, seeds, arms, models, .. }: &Preview) -
     lines.extend(models.iter().map(|(name, table)| format!("model {name}: {}", spell(table))));
     let defaults = json!(Settings::default());
     for arm in arms {
-        let mut keys = json!(arm.search).as_object().cloned().unwrap_or_default();
+        let mut keys = to_table(&arm.search);
         keys.retain(|key, value| {
-            ["algorithm", "iterations", "depth"].contains(&key.as_str()) || defaults[key] != *value
+            let is_main = ["algorithm", "iterations", "depth"].contains(&key.as_str());
+            is_main && arm.search.algorithm.uses(key) || defaults[key] != *value
         });
         keys.extend(arm.task.clone());
         lines.push(format!("arm {}: {}", arm.name, spell(&keys)));

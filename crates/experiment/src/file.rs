@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use branchwise_input::{Table, locate, parse_table, read_text};
-use branchwise_tasks::{MAIN_MODEL, UNIFORM};
+use branchwise_tasks::MAIN_MODEL;
 use include_dir::{Dir, include_dir};
 use serde::Deserialize;
 use serde_json::Value;
@@ -93,7 +93,7 @@ impl Experiment {
         let File { seeds, concurrency, tokens, trees, model, mut models, mut task, arm } =
             parse_table(&table, &[]).map_err(at(&source))?;
         let seeds = seeds.unwrap_or(vec![0]);
-        if let Some(reserved) = [MAIN_MODEL, UNIFORM, "simulator"].into_iter().find(|name| models.contains_key(*name)) {
+        if let Some(reserved) = models.keys().find(|name| arms::reserved(name).is_some()) {
             return Err(at(&source)(format!("[models.{reserved}]: that name has a meaning of its own")));
         }
         models.extend(model.map(|model| (MAIN_MODEL.to_owned(), model)));

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use branchwise_input::{FileRead, Table, digest};
+use branchwise_input::{FileRead, Table};
 use branchwise_lm::ModelInfo;
 use serde_json::{Value, json};
 
 /// The keys of a `[model]` that can change its answers, beside its weights. The device and the budgets cannot.
-const MODEL_KEYS: [&str; 2] = ["dtype", "context_tokens"];
+const MODEL_KEYS: [&str; 3] = ["dtype", "context_tokens", "chat"];
 const SHOWN: usize = 8;
 
 /// Files by name and not by path, so that a run can move to another machine.
@@ -22,10 +22,6 @@ pub(crate) fn of_files(files: &[FileRead]) -> Value {
 pub(crate) fn of_model(table: &Table, info: &ModelInfo) -> Value {
     let keys = MODEL_KEYS.into_iter().filter_map(|key| Some((key, table.get(key)?.clone())));
     keys.chain([("revision", json!(info.digest))]).collect()
-}
-
-pub(crate) fn of_prompts(prompts: &BTreeMap<String, String>) -> BTreeMap<String, String> {
-    prompts.iter().map(|(name, text)| (name.clone(), digest(text))).collect()
 }
 
 /// Adds a line for each value that differs. A key that is absent counts as null.

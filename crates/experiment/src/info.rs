@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
-use branchwise_input::{Table, read_text};
+use branchwise_input::{Table, read_text, unknown_format};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::fingerprint::{compare, list, of_prompts};
+use crate::fingerprint::{compare, list};
 use crate::{Error, Result, Shard, TreeDetail, at};
 
 /// The version of the run folder's format.
@@ -59,10 +59,7 @@ impl RunInfo {
     pub(crate) fn read(path: &Path) -> Result<Self> {
         let value: Value = serde_json::from_str(&read_text(path)?).map_err(at(path.display()))?;
         if value["format"] != FORMAT {
-            let found = &value["format"];
-            return Err(at(path.display())(format!(
-                "it has run format {found}, and this version of Branchwise reads format {FORMAT}; upgrade Branchwise"
-            )));
+            return Err(unknown_format(path, "run", &value["format"], FORMAT).into());
         }
         serde_json::from_value(value).map_err(at(path.display()))
     }
@@ -90,8 +87,7 @@ impl RunInfo {
         let mut differences = Vec::new();
         compare("task", &old.fingerprint, &self.fingerprint, &mut differences);
         // A task writes out only the prompts that its arms need.
-        let before = of_prompts(&old.prompts);
-        for (name, _) in of_prompts(&self.prompts).iter().filter(|it| before.get(it.0).is_some_and(|old| old != it.1)) {
+        for (name, _) in self.prompts.iter().filter(|it| old.prompts.get(it.0).is_some_and(|old| old != it.1)) {
             differences.push(format!("the prompt {name} has changed"));
         }
         for arm in &self.arms {

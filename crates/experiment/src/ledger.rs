@@ -49,18 +49,23 @@ impl Ledger {
 
     /// Fails if another process is writing the folder, or if a run would overwrite files that are not a run's.
     pub(crate) fn check_free(folder: &Path) -> Result<()> {
+        Self::check_ours(folder)?;
+        folder.join(LOCK).exists().then(|| lock(&folder.join(LOCK), folder.display())).transpose()?;
+        Ok(())
+    }
+
+    fn check_ours(folder: &Path) -> Result<()> {
         let foreign = [RESULTS, TREES, PROMPTS, ENGINE, SUMMARY, REPORT, "prompts"]
             .into_iter()
             .find(|it| folder.join(it).exists());
         if let Some(file) = foreign.filter(|_| !folder.join(RUN).exists()) {
             return Err(Error::Input(format!("{} has a {file} but no {RUN}: choose another folder", folder.display())));
         }
-        folder.join(LOCK).exists().then(|| lock(&folder.join(LOCK), folder.display())).transpose()?;
         Ok(())
     }
 
     fn open_at(folder: &Path, wanted: &RunInfo) -> Result<Self> {
-        Self::check_free(folder)?;
+        Self::check_ours(folder)?;
         std::fs::create_dir_all(folder).map_err(at(format!("cannot write {}", folder.display())))?;
         let _lock = lock(&folder.join(LOCK), folder.display())?;
         let mut run = Run { folder: folder.into(), info: wanted.clone(), rows: Vec::new(), summary: None };
@@ -96,9 +101,10 @@ impl Ledger {
 
     /// Fails if a further worker would not give the same results as the first.
     pub fn check(&self, other: &RunInfo) -> Result<()> {
-        let layout = |info: &RunInfo| json!([info.problems, info.seeds, info.refused, info.arms.len()]);
+        // Workers are told their searches by index, so the order matters too.
+        let order = |info: &RunInfo| json!([info.problems, info.seeds, info.refused, info.arms.len()]);
         other.check_against(&self.wanted, "the workers differ")?;
-        match layout(other) == layout(&self.wanted) {
+        match order(other) == order(&self.wanted) {
             true => Ok(()),
             false => Err(Error::Input("the workers differ in their problems, seeds or arms".into())),
         }

@@ -3,10 +3,13 @@
 use branchwise_input::Table;
 use serde_json::Value;
 
+use crate::arms;
+
 const MAX_NESTING: usize = 32;
+const NO_ARMS: &str = "the experiment has no [[arm]]";
 
 /// Sets a dotted key. The value is read as TOML or a JSON list, or else taken as text. `arm.NAME.KEY` sets a
-/// key of one arm, and `arm.KEY` sets it in all. With no value, the key is removed.
+/// key of one arm, and `arm.KEY` sets it in all that use it. With no value, the key is removed.
 pub(crate) fn apply(table: &mut Table, assignment: &str) -> Result<(), String> {
     let (key, text) =
         assignment.split_once('=').map(|(key, text)| (key.trim(), text.trim())).ok_or("expected KEY=VALUE")?;
@@ -16,17 +19,33 @@ pub(crate) fn apply(table: &mut Table, assignment: &str) -> Result<(), String> {
     let parsed = toml::from_str::<Table>(&format!("value = {text}")).ok().and_then(|mut table| table.remove("value"));
     let parsed = parsed.or_else(|| serde_json::from_str(text).ok().map(Value::Array));
     let value = (!text.is_empty()).then(|| parsed.unwrap_or_else(|| text.into()));
-    let Some(key) = key.strip_prefix("arm.") else { return set(table, key, value) };
+    match key.strip_prefix("arm.") {
+        Some(key) => set_in_arms(table.get_mut("arm").and_then(Value::as_array_mut).ok_or(NO_ARMS)?, key, value),
+        None => set(table, key, value),
+    }
+}
 
-    let arms = table.get_mut("arm").and_then(Value::as_array_mut).ok_or("the experiment has no [[arm]]")?;
-    let own_key =
-        |arm: &Value| key.strip_prefix(arm.get("name").or(arm.get("algorithm"))?.as_str()?)?.strip_prefix('.');
-    let targets: Vec<_> = arms.iter().map(own_key).collect();
-    let for_all = targets.iter().all(Option::is_none);
-    for (arm, target) in arms.iter_mut().filter_map(Value::as_object_mut).zip(targets) {
-        if let Some(key) = target.or(for_all.then_some(key)) {
-            set(arm, key, value.clone())?;
+fn set_in_arms(all: &mut Vec<Value>, key: &str, value: Option<Value>) -> Result<(), String> {
+    let own_key = |name: &str| key.strip_prefix(name)?.strip_prefix('.');
+    let is_named = |arm: &Table| arms::by_name(arm).iter().any(|(name, _)| own_key(name).is_some());
+    let tables = || all.iter().filter_map(Value::as_object);
+    let (for_one, is_used) = (tables().any(is_named), tables().any(|arm| arms::uses(arm, key)));
+    for mut arm in std::mem::take(all) {
+        match arm.as_object_mut() {
+            Some(table) if is_named(table) => {
+                for (name, mut part) in arms::by_name(table) {
+                    own_key(&name).map_or(Ok(()), |key| set(&mut part, key, value.clone()))?;
+                    all.push(part.into());
+                }
+                continue;
+            }
+            // A key that no arm uses goes to all, so that it is refused.
+            Some(table) if !for_one && (value.is_none() || !is_used || arms::uses(table, key)) => {
+                set(table, key, value.clone())?;
+            }
+            _ => {}
         }
+        all.push(arm);
     }
     Ok(())
 }

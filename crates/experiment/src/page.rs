@@ -59,6 +59,7 @@ impl Page {
     }
 
     /// Adds searches that have no run folder. Each tree has the form of a line of `trees.jsonl`.
+    #[doc(hidden)]
     pub fn add_searches(&mut self, name: &str, rows: &[Row], trees: Vec<Value>, lines: Vec<Line>) -> Result<()> {
         let mut entry = self.entry(rows, trees.into_iter().map(Ok), lines.into_iter().map(Ok))?;
         let mut summary = Summary::default();
@@ -75,6 +76,7 @@ impl Page {
     }
 
     /// Adds graded searches as one arm that ended for one reason. Each has a name, and the meter with its transcript.
+    #[doc(hidden)]
     pub fn add_graded(&mut self, arm: &str, stop: &str, searches: Vec<(String, Graded, Meter)>) -> Result<()> {
         let (mut rows, mut all_trees, mut all_lines) = (Vec::new(), Vec::new(), Vec::new());
         for (problem, report, meter) in searches {

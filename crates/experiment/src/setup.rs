@@ -73,6 +73,7 @@ impl Experiment {
     }
 
     /// The files that its task and its arms read.
+    #[doc(hidden)]
     pub fn inputs(&self, registry: &Registry) -> Result<Vec<PathBuf>> {
         let Setup { files, arms, .. } = self.set_up(registry)?;
         Ok(files.into_iter().chain(arms.into_iter().flat_map(|arm| arm.files)).map(|file| file.path).collect())

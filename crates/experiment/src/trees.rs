@@ -12,8 +12,7 @@ use crate::Row;
 /// How much of each tree a run keeps.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum TreeDetail {
+pub(crate) enum TreeDetail {
     /// Nothing.
     None,
     /// The chosen path and the other actions along it, with their prompts and replies.

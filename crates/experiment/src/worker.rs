@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Instant;
 
 use branchwise_lm::{Line, Meter, Model, Sampling};
 use branchwise_search::{Settings, seed_for};
 use branchwise_tasks::{Attempt, RewardFunction, Solver};
 use futures::FutureExt;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -61,6 +62,7 @@ impl Worker {
         let difficulty = task.difficulty(preview.problems.len()).map(|(name, values)| {
             json!({"name": name, "values": preview.problems.iter().zip(values).collect::<BTreeMap<_, _>>()})
         });
+        let files = fingerprint::of_files(&files);
         let info = RunInfo {
             format: FORMAT,
             version: env!("CARGO_PKG_VERSION").into(),
@@ -75,7 +77,7 @@ impl Worker {
             models: models.iter().map(|(name, replicas)| (name.clone(), json!(replicas[0].info()))).collect(),
             problems: preview.problems,
             difficulty,
-            fingerprint: json!({"kind": experiment.kind, "keys": experiment.task, "files": fingerprint::of_files(&files)}),
+            fingerprint: json!({"kind": experiment.kind, "keys": experiment.task, "files": files}),
             prompts: task.prompts().into_iter().collect(),
             environment: options.environment.clone(),
         };
@@ -147,7 +149,7 @@ impl Worker {
 
     /// What its models have done since the last call.
     pub fn progress(&self) -> Progress {
-        let mut reported = self.reported.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut reported = self.reported.lock();
         let mut totals = Progress { usage: self.meter.usage(), ..Progress::default() };
         for (name, model) in self.models.iter().flat_map(|(name, all)| all.iter().map(move |model| (name, model))) {
             let stats = model.stats();

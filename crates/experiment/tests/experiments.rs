@@ -148,7 +148,7 @@ fn a_shared_budget_stops_every_arm_within_a_wave_of_it() {
 fn lists_sweep_and_name_their_arms() {
     let text = "model = {}\ntask = { kind = 'game24' }\n[[arm]]\nalgorithm = ['rap', 'PUCT']\ndepth = [3]\n\
                 reward = { goal = [1, 2.5] }\njudge = { labels = ['+', '-'] }\n[[arm]]\nname = 'wide'\nwidth = [2, 3]";
-    let preview = experiment(text, &["arm.wide.width=[4, 5]", "arm.wide.policy=uniform"])
+    let preview = experiment(text, &["arm.wide.width=[4, 5]", "arm.wide.algorithm=beam", "arm.wide.policy=uniform"])
         .unwrap()
         .preview(&Registry::default())
         .unwrap();
@@ -162,6 +162,29 @@ fn lists_sweep_and_name_their_arms() {
 }
 
 #[test]
+fn each_algorithm_gets_only_the_keys_that_it_uses() {
+    let text = "task = { kind = 'game24' }\n[[arm]]\nalgorithm = ['greedy', 'beam', 'mcts']\nwidth = [2, 3]\n\
+                iterations = 7\npolicy = 'UNIFORM'\n[[arm]]\nalgorithm = 'rap'\npolicy = 'Uniform'";
+    let overrides = ["arm.mcts.depth=9", "arm.exploration=2"];
+    let preview = experiment(text, &overrides).unwrap().preview(&Registry::default()).unwrap();
+    let arms = preview.arms.iter().map(|it| (&*it.name, it.search.iterations, it.search.depth, it.search.exploration));
+    let expected = [
+        ("greedy", 20, Some(20), 1.0),
+        ("beam[width=2]", 7, Some(20), 1.0),
+        ("beam[width=3]", 7, Some(20), 1.0),
+        ("mcts", 7, Some(9), 2.0),
+        ("rap", 20, Some(20), 2.0),
+    ];
+    assert_eq!(Vec::from_iter(arms), expected);
+}
+
+#[test]
+fn the_search_keys_are_the_fields_of_the_settings() {
+    let fields = serde_json::json!(branchwise_search::Settings::default());
+    assert_eq!(Vec::from_iter(fields.as_object().unwrap().keys()), branchwise_tasks::SEARCH_KEYS[1..]);
+}
+
+#[test]
 fn mistakes_are_named_before_anything_runs() {
     for (assignments, expected) in [
         (&["arm.widht=2"][..], "unknown key `widht`: did you mean `width`?"),
@@ -172,7 +195,11 @@ fn mistakes_are_named_before_anything_runs() {
         (&["arm.algorithm=best_of_n", "arm.likelihood=normalised"], "no siblings to compare"),
         (&["arm.depth=[]"], "depth: a sweep must make from 1 to 1000 arms"),
         (&["tokens=5", "arm.tokens=6"], "already gives all arms the same budget"),
-        (&["arm.prune_below=1"], "prune_below is for depth_first"),
+        (&["arm.prune_below=1"], "`prune_below` has no effect on mcts"),
+        (&["arm.algorithm=['rap', 'puct']", "arm.width=2"], "`width` has no effect on rap or puct"),
+        (&["arm.algorithm=['rap', 'bean']", "arm.width=2"], "unknown value `bean`"),
+        (&["arm.depth=[2, 2]"], "two arms are named `mcts[depth=2]`"),
+        (&["models.Uniform.name=x"], "that name has a meaning of its own"),
         (&["task.template={question} {Answer}"], "would show the model the right answer"),
         (&["task.grader=number"], "the bundled sample:2: the grader finds no answer in `Paris`"),
         (&["task.prompts.policy=x.txt"], "unknown key `prompts.policy`"),

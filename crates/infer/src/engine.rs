@@ -1,12 +1,13 @@
 //! Loading a model onto its own thread, and the handle to it.
 
 use std::panic::AssertUnwindSafe;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use branchwise_lm::{Error, Model, ModelInfo, Result, Token};
 use branchwise_schedule::Limits;
 use crossbeam_channel::{Receiver, Sender, unbounded};
+use parking_lot::Mutex;
 use serde_json::Value;
 use tch::Device;
 
@@ -81,7 +82,7 @@ impl Engine {
     /// Frees the model once the running step ends. Pending and later requests fail. This blocks.
     pub fn close(&self) {
         let _ = self.frontend.outbox.send(Message::Close);
-        if let Some(thread) = self.thread.lock().unwrap_or_else(PoisonError::into_inner).take() {
+        if let Some(thread) = self.thread.lock().take() {
             let _ = thread.join();
         }
     }
@@ -147,7 +148,7 @@ fn serve(mut worker: Worker, inbox: &Receiver<Message>, status: &Mutex<Status>) 
         Ok(outcome) => outcome.err().map(|error| torch_message(&error)),
         Err(_) => Some("an internal error occurred".into()),
     };
-    status.lock().unwrap_or_else(PoisonError::into_inner).failure = failure;
+    status.lock().failure = failure;
 }
 
 /// Between the weights and the KV pool, `share` is told the working memory that the model needs.

@@ -25,6 +25,7 @@ mod settings;
 mod text;
 mod worker;
 
+#[doc(hidden)]
 pub use diagnose::{Check, DeviceReport, TORCH_VERSION, cuda_is_linked, devices, matmul_ceiling};
 pub use encoder::LocalEncoders;
 pub use engine::Engine;

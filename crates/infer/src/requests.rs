@@ -1,15 +1,16 @@
 //! Turns calls into jobs for the worker. Tokenising and compiling constraints happen here, on the
 //! caller's thread, so the model's thread only computes.
 
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use branchwise_lm::{
-    Candidates, Completion, Continuation, Error, LanguageModel, ModelInfo, Prompt, Result, Reward, RewardOptions,
+    Completion, Continuation, Error, LanguageModel, ModelInfo, NextTokens, Prompt, Result, Reward, RewardOptions,
     Sampling, Score, Stats, Tally, Token, TokenLogprobs,
 };
 use crossbeam_channel::Sender;
 use futures::future::try_join_all;
+use parking_lot::Mutex;
 use tokio::sync::{Semaphore, oneshot};
 
 use crate::checkpoint::HeadKind;
@@ -100,7 +101,7 @@ impl Frontend {
     }
 
     fn stopped(&self) -> Error {
-        Error::Backend(match &self.status.lock().unwrap_or_else(PoisonError::into_inner).failure {
+        Error::Backend(match &self.status.lock().failure {
             Some(cause) => format!("the engine stopped: {cause}"),
             None => "the engine is closed".into(),
         })
@@ -213,7 +214,7 @@ impl LanguageModel for Frontend {
     }
 
     fn stats(&self) -> Stats {
-        self.status.lock().unwrap_or_else(PoisonError::into_inner).stats
+        self.status.lock().stats
     }
 
     async fn score(&self, prompt: Prompt, continuations: Vec<Continuation>, tally: &Tally) -> Result<Vec<Score>> {
@@ -260,14 +261,14 @@ impl LanguageModel for Frontend {
         Ok(self.run(jobs, replies).await?.into_iter().map(record).collect())
     }
 
-    async fn next_token_logprobs(&self, prompt: Prompt, of: Candidates, tally: &Tally) -> Result<TokenLogprobs> {
+    async fn next_token_logprobs(&self, prompt: Prompt, of: NextTokens, tally: &Tally) -> Result<TokenLogprobs> {
         self.need_vocabulary_head()?;
         let _room = self.room.acquire().await;
         let tokens = self.encode(&prompt)?;
         let (mut token_ids, asks) = match of {
-            Candidates::All => ((0..self.info.vocab_size as Token).collect(), vec![Ask::Logprobs]),
-            Candidates::Top(count) => (Vec::new(), vec![Ask::Top(count.min(self.info.vocab_size))]),
-            Candidates::Tokens(ids) => (ids.clone(), ids.into_iter().map(Ask::Logprob).collect()),
+            NextTokens::All => ((0..self.info.vocab_size as Token).collect(), vec![Ask::Logprobs]),
+            NextTokens::Top(count) => (Vec::new(), vec![Ask::Top(count.min(self.info.vocab_size))]),
+            NextTokens::Tokens(ids) => (ids.clone(), ids.into_iter().map(Ask::Logprob).collect()),
             other => return Err(Error::Request(format!("{other:?} is not supported"))),
         };
         self.check_ids(&token_ids)?;

@@ -1,12 +1,13 @@
 //! The thread that owns the model. Each turn it takes requests in, plans a step, runs it and hands
 //! the answers out.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use branchwise_lm::{Error, Result, Stats, Token};
 use branchwise_schedule::{Batch, Drafter, Limits, Scheduler, SequenceId};
 use crossbeam_channel::Receiver;
+use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tch::TchError;
 use tokio::sync::oneshot;
@@ -302,7 +303,7 @@ impl Worker {
         self.stats.tokens_evicted = counters.evicted_tokens;
         self.stats.preemptions = counters.preemptions;
         self.stats.in_flight = counters.sequences as u64;
-        self.status.lock().unwrap_or_else(PoisonError::into_inner).stats = self.stats;
+        self.status.lock().stats = self.stats;
         self.outbox.drain(..).for_each(|send| send());
     }
 }

@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
+use encoding_rs::{UTF_8, WINDOWS_1252};
+
 use crate::{Error, Result, at, watch};
 
 /// The most that one file may hold, once it is unpacked.
@@ -23,20 +25,19 @@ fn read_bytes(path: &Path) -> std::io::Result<Vec<u8>> {
     if size as u64 > MAX_BYTES { Err(too_large()) } else { Ok(bytes) }
 }
 
-/// Reads UTF-8, UTF-16 with a byte-order mark, or else Latin-1, plain or gzipped.
+/// Reads UTF-8, UTF-16 with a byte-order mark, or else Windows-1252, plain or gzipped.
 /// The mark is dropped and every line ends in `\n`.
 pub fn read_text(path: &Path) -> Result<String> {
     let bytes = read_bytes(path).map_err(at(format!("cannot read {}", path.display())))?;
-    let utf16 = |pairs: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&pairs.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    let text = match &bytes[..] {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => {
-            std::str::from_utf8(rest).map_or_else(|_| rest.iter().copied().map(char::from).collect(), str::to_owned)
-        }
-    };
+    let is_utf8 = std::str::from_utf8(&bytes).is_ok();
+    let (text, encoding, _) = if is_utf8 { UTF_8 } else { WINDOWS_1252 }.decode(&bytes);
+    if encoding == WINDOWS_1252 && bytes.utf8_chunks().any(|chunk| !chunk.valid().is_ascii()) {
+        let line = 1 + bytes.utf8_chunks().next().map_or(0, |chunk| chunk.valid().matches('\n').count());
+        return Err(Error(format!(
+            "{}:{line}: this line is not UTF-8, unlike other parts of the file",
+            path.display()
+        )));
+    }
     if text.contains('\0') {
         return Err(Error(format!("{} is not a text file; save it as UTF-8 text", path.display())));
     }
@@ -95,4 +96,23 @@ pub fn find_files(base: &Path, pattern: &str, extension: &str) -> Result<Vec<Pat
     files.retain(|file| file.is_file());
     files.sort_by(|a, b| natord::compare(&a.to_string_lossy(), &b.to_string_lossy()));
     if files.is_empty() { Err(fail(&format!("no .{extension} file is there"))) } else { Ok(files) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_encoding_reads_alike_and_a_mixture_is_refused() {
+        let read = |bytes: &[u8]| {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&file, bytes).unwrap();
+            read_text(file.path())
+        };
+        let utf16: Vec<_> = "\u{feff}é’\r€".encode_utf16().flat_map(u16::to_be_bytes).collect();
+        for bytes in ["\u{feff}é’\r\n€".as_bytes(), &utf16, b"\xe9\x92\n\x80"] {
+            assert_eq!(read(bytes).unwrap(), "é’\n€");
+        }
+        assert!(read(b"caf\xc3\xa9\ncaf\xe9").unwrap_err().0.contains(":2: this line is not UTF-8"));
+    }
 }

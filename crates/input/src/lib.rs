@@ -1,5 +1,8 @@
 //! Files and settings as people write them. Every error names its place and its cause.
+//!
+//! This crate is internal to Branchwise and carries no promise of stability, apart from what other crates re-export.
 
+mod delimited;
 mod files;
 mod lines;
 mod options;
@@ -8,8 +11,8 @@ mod watch;
 
 pub use files::{find_files, locate, read_text, replace_file};
 pub use lines::{LineWriter, Lock, lock, read_lines, retain_lines};
-pub use options::{Table, parse_table, unknown_key};
-pub use records::{Record, read_records};
+pub use options::{Table, items, parse_table, to_table, unknown_key};
+pub use records::{Record, read_records, without_comments};
 pub use watch::{FileRead, digest, files_read_by};
 
 /// The result of reading something.
@@ -18,7 +21,14 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// What is wrong with a file or a setting, in words for the user.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 #[error("{0}")]
-pub struct Error(pub String);
+pub struct Error(#[doc(hidden)] pub String);
+
+/// The error for a stored file of another format than the one that is `known`.
+pub fn unknown_format(path: &std::path::Path, kind: &str, found: impl std::fmt::Display, known: u64) -> Error {
+    at(path.display())(format!(
+        "it has {kind} format {found}, and this version of Branchwise reads format {known}; upgrade Branchwise"
+    ))
+}
 
 /// Puts the place of an error before its cause.
 pub fn at<E: std::fmt::Display>(place: impl std::fmt::Display) -> impl FnOnce(E) -> Error {

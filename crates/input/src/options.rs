@@ -8,6 +8,16 @@ use crate::{Error, Result};
 /// A table of settings.
 pub type Table = serde_json::Map<String, Value>;
 
+/// The table that some settings serialise to.
+pub fn to_table(settings: impl serde::Serialize) -> Table {
+    serde_json::to_value(settings).and_then(serde_json::from_value).unwrap_or_default()
+}
+
+/// A list's items, or else the one value.
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
+}
+
 /// Reads a table into a type that denies unknown fields. For an unknown key, the nearest known one is
 /// suggested; `siblings` are further keys that are valid in the same place.
 /// A choice may be written in any letter case, and with hyphens.

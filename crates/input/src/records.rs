@@ -4,10 +4,8 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use crate::{Error, Result, Table};
-
-/// A header may stand under a title of up to this many rows.
-const TITLE_ROWS: usize = 10;
+use crate::delimited::read_csv;
+use crate::{Error, Result, Table, items};
 
 /// One row of a data set.
 #[derive(Debug, Clone, PartialEq)]
@@ -42,8 +40,7 @@ impl Record {
 
     /// A list's items, or else the one value.
     pub fn items(&self, name: &str) -> Vec<String> {
-        let items = self.value(name).map(|it| it.as_array().map_or(std::slice::from_ref(it), Vec::as_slice));
-        items.into_iter().flatten().map(as_text).collect()
+        self.value(name).into_iter().flat_map(items).map(as_text).collect()
     }
 
     /// An error at this record.
@@ -54,14 +51,10 @@ impl Record {
 
 /// Reads the text of a file, which errors call `file`. Every record has the `required` fields, in any letter case.
 pub fn read_records(file: &str, text: &str, required: &[&str]) -> Result<Vec<Record>> {
-    let is_comment = |line: &str| ["#", "//", "```"].iter().any(|mark| line.trim_start().starts_with(mark));
-    let first = text.lines().find(|line| !line.trim().is_empty() && !is_comment(line)).unwrap_or_default();
-    let records = match first.trim_start().starts_with(['{', '[']) || file.to_lowercase().ends_with(".jsonl") {
-        // No JSON text has a line break in it, so a line that looks like a comment is one.
-        true => read_json(
-            file,
-            &text.lines().flat_map(|it| [if is_comment(it) { "" } else { it }, "\n"]).collect::<String>(),
-        )?,
+    let first = text.lines().map(str::trim).find(|line| !line.is_empty() && !is_comment(line)).unwrap_or_default();
+    let is_list = first.strip_prefix('[').is_some_and(|rest| !rest.starts_with(char::is_alphabetic));
+    let records = match first.starts_with('{') || is_list || file.to_lowercase().ends_with(".jsonl") {
+        true => read_json(file, &without_comments(text))?,
         false => read_csv(file, text, required)?,
     };
     for record in &records {
@@ -71,6 +64,16 @@ pub fn read_records(file: &str, text: &str, required: &[&str]) -> Result<Vec<Rec
         }
     }
     Ok(records)
+}
+
+pub(crate) fn is_comment(line: &str) -> bool {
+    ["#", "//", "```"].iter().any(|mark| line.trim_start().starts_with(mark))
+}
+
+/// JSON with its lines of comment made blank.
+/// No JSON text has a line break in it, so a line that looks like one is one.
+pub fn without_comments(json: &str) -> String {
+    json.lines().flat_map(|line| [if is_comment(line) { "" } else { line }, "\n"]).collect()
 }
 
 fn read_json(file: &str, text: &str) -> Result<Vec<Record>> {
@@ -100,62 +103,6 @@ fn as_text(value: &Value) -> String {
     }
 }
 
-const SEPARATORS: [u8; 4] = *b",;\t|";
-
-fn csv_rows(text: &str, separator: u8) -> impl Iterator<Item = csv::StringRecord> {
-    let mut builder = csv::ReaderBuilder::new();
-    builder.delimiter(separator).has_headers(false).flexible(true).trim(csv::Trim::All);
-    builder.from_reader(text.as_bytes()).into_records().flatten().filter(|row| filled(row) > 0)
-}
-
-fn filled(row: &csv::StringRecord) -> usize {
-    row.iter().filter(|cell| !cell.is_empty()).count()
-}
-
-/// The separator under which most rows near the top have the same number of cells, and the fullest such row.
-fn likely_header(text: &str) -> Option<(u8, csv::StringRecord)> {
-    let layouts = SEPARATORS.into_iter().flat_map(|separator| {
-        let top: Vec<_> = csv_rows(text, separator).take(5 * TITLE_ROWS).collect();
-        let alike = |row: &csv::StringRecord| top.iter().filter(|other| other.len() == row.len()).count();
-        let rate = |row: &csv::StringRecord| ((filled(row) > 1, alike(row), filled(row)), (separator, row.clone()));
-        top.iter().take(TITLE_ROWS).map(rate).collect::<Vec<_>>()
-    });
-    layouts.rev().max_by_key(|layout| layout.0).map(|layout| layout.1)
-}
-
-/// The header is the row near the top that names every required field, or else the likeliest one.
-fn read_csv(file: &str, text: &str, required: &[&str]) -> Result<Vec<Record>> {
-    let likely = likely_header(text).filter(|_| required.is_empty());
-    for separator in SEPARATORS {
-        let is_header = |row: &csv::StringRecord| match &likely {
-            Some(likely) => (separator, row) == (likely.0, &likely.1),
-            None => required.iter().all(|name| row.iter().any(|cell| cell.to_lowercase() == name.to_lowercase())),
-        };
-        let mut rows = csv_rows(text, separator);
-        let Some(header) = rows.by_ref().take(TITLE_ROWS).find(is_header) else { continue };
-        let header: Vec<_> = header.iter().map(str::to_lowercase).collect();
-        let record =
-            |row: csv::StringRecord| {
-                let place = format!("{file}:{}", row.position().map_or(0, csv::Position::line));
-                let named = header.iter().cloned().zip(row.iter().map(Value::from)).filter(|it| !it.0.is_empty());
-                let record = Record::new(place, named.collect());
-                match row.iter().skip(header.len()).all(str::is_empty) {
-                    true => Ok(record),
-                    false => Err(record
-                        .error("the row is longer than the header; put a value that holds the separator in quotes")),
-                }
-            };
-        let is_note = |row: &csv::StringRecord| {
-            row.len() == 1 && (row[0].starts_with("```") || header.len() > 1 && row[0].starts_with('#'))
-        };
-        return rows.filter(|row| !is_note(row)).map(record).collect();
-    }
-    if text.trim().is_empty() {
-        return Err(Error(format!("{file} is empty")));
-    }
-    Err(Error(format!("{file}: expected JSON Lines, or CSV with a header that has {}", required.join(" and "))))
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -176,6 +123,9 @@ mod tests {
             "sep=;\nMy questions;;\n\n Q ; A ;\nx, y;1;\n;;\né;2;",
             "# Mine\n```json\n{\"q\": \"x, y\", \"a\": 1}\n// and\n{\"q\": \"é\", \"a\": 2}\n```",
             "```csv\nq,a\n\"x, y\",1\n# and\né,2\n```",
+            "[Draft] mine\nq,a\n// easy\n\"x, y\",1\nQ,A\n# hard, or not, at all\né,2",
+            ",q,a\n0,\"x, y\",1\n1,é,2",
+            "q,a,notes\n\"x, y\",1\né,2",
             "a\tq\n1\tx, y\n2\té\t",
         ] {
             assert_eq!(pairs(text).unwrap(), [["x, y", "1"], ["é", "2"]], "{text}");
@@ -189,6 +139,10 @@ mod tests {
             ("{\"q\": 1, \"a\": 1}\n\n{\"q\": 1}", "f:3: there is no `A`; the fields are q"),
             ("{\"q\": 1, \"a\": 1}\n{\"q\" 1}", "f: expected `:` at line 2 column 6"),
             ("q,a\n1,2\nx, y,3", "f:3: the row is longer than the header"),
+            ("q,a\n\n\n1,2\n\n\nx, y,3", "f:7: the row is longer than the header"),
+            ("q,a\n1,\"2\n3,4\n5,6", "f:2: a quote is opened here and never closed"),
+            ("q,a\n# of days in a week,7", "f:2: this may be a comment or a row"),
+            ("q,a,A\n1,2,3", "f:1: two columns are named `a`"),
             ("question,a\n1,2", "f: expected JSON Lines, or CSV with a header that has q and A"),
         ] {
             let error = pairs(text).unwrap_err().to_string();

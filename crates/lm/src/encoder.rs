@@ -23,7 +23,8 @@ pub struct EmbedderInfo {
 
 /// What a text is embedded as. Some checkpoints put a prefix before each.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Role {
+#[non_exhaustive]
+pub enum EmbedAs {
     /// A request.
     Query,
     /// Something to be found.
@@ -37,7 +38,7 @@ pub trait Embedder: Send + Sync {
     fn info(&self) -> EmbedderInfo;
 
     /// A vector for each text. A text is cut to the checkpoint's length limit.
-    async fn embed(&self, texts: Vec<String>, role: Role) -> Result<Vec<Vec<f32>>>;
+    async fn embed(&self, texts: Vec<String>, role: EmbedAs) -> Result<Vec<Vec<f32>>>;
 }
 
 /// Reads a query and a document together. Concurrent calls share batches.
@@ -52,6 +53,6 @@ pub trait Encoders: Send + Sync {
     /// Loads an embedder, at a Hub revision if one is given.
     fn embedder(&self, name: &str, revision: Option<&str>) -> Result<Arc<dyn Embedder>>;
 
-    /// Loads a cross-encoder.
-    fn reranker(&self, name: &str) -> Result<Arc<dyn Reranker>>;
+    /// Loads a cross-encoder, likewise.
+    fn reranker(&self, name: &str, revision: Option<&str>) -> Result<Arc<dyn Reranker>>;
 }

@@ -32,14 +32,14 @@ mod request;
 mod schema;
 mod transcript;
 
-pub use encoder::{Embedder, EmbedderInfo, Encoders, Reranker, Role};
+pub use encoder::{EmbedAs, Embedder, EmbedderInfo, Encoders, Reranker};
 pub use error::{Error, Result};
 pub use meter::{Meter, Tally, Usage};
 pub use model::{LanguageModel, Model};
 pub use reply::{Completion, FinishReason, ModelInfo, Reward, Score, Stats, TokenLogprobs};
-pub use request::{Candidates, Constraint, Continuation, Message, Prompt, RewardOptions, Sampling};
-pub use schema::decoding_schema;
-pub use transcript::{Exchange, Line, Origin, Reply, Transcript};
+pub use request::{Constraint, Continuation, Message, NextTokens, Prompt, RewardOptions, Sampling};
+#[doc(hidden)]
+pub use {schema::decoding_schema, transcript::*};
 
 /// An index into a model's vocabulary.
 pub type Token = u32;

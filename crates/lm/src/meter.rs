@@ -1,5 +1,6 @@
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -55,6 +56,7 @@ impl Meter {
     }
 
     /// Starts to keep the prompts and replies of requests that have an [`Origin`](crate::Origin).
+    #[doc(hidden)]
     #[must_use]
     pub fn transcribing(self) -> Self {
         self.counts().transcript.get_or_insert_default();
@@ -62,6 +64,7 @@ impl Meter {
     }
 
     /// Ends the transcript, and hands it over.
+    #[doc(hidden)]
     pub fn take_transcript(&self) -> Transcript {
         self.counts().transcript.take().unwrap_or_default()
     }
@@ -71,7 +74,7 @@ impl Meter {
     }
 
     fn counts(&self) -> MutexGuard<'_, Counts> {
-        self.0.counts.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.counts.lock()
     }
 }
 

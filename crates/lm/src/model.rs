@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use async_trait::async_trait;
 
 use crate::{
-    Candidates, Completion, Continuation, Error, Message, Meter, ModelInfo, Origin, Prompt, Reply, Result, Reward,
+    Completion, Continuation, Error, Message, Meter, ModelInfo, NextTokens, Origin, Prompt, Reply, Result, Reward,
     RewardOptions, Sampling, Score, Stats, Tally, Token, TokenLogprobs,
 };
 
@@ -31,7 +31,7 @@ pub trait LanguageModel: Send + Sync {
     async fn generate(&self, prompt: Prompt, sampling: &Sampling, tally: &Tally) -> Result<Vec<Completion>>;
 
     /// See [`Model::next_token_logprobs`].
-    async fn next_token_logprobs(&self, _: Prompt, _: Candidates, _: &Tally) -> Result<TokenLogprobs> {
+    async fn next_token_logprobs(&self, _: Prompt, _: NextTokens, _: &Tally) -> Result<TokenLogprobs> {
         Err(Error::Request(format!("{} cannot give next-token log-probabilities", self.info().name)))
     }
 
@@ -116,7 +116,7 @@ impl Model {
     }
 
     /// The log-probabilities of candidates for the token after the prompt.
-    pub async fn next_token_logprobs(&self, prompt: impl Into<Prompt>, of: Candidates) -> Result<TokenLogprobs> {
+    pub async fn next_token_logprobs(&self, prompt: impl Into<Prompt>, of: NextTokens) -> Result<TokenLogprobs> {
         self.backend.next_token_logprobs(prompt.into(), of, &self.tally).await
     }
 

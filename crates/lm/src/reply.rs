@@ -75,6 +75,11 @@ impl Completion {
     pub fn new(text: String, finish_reason: FinishReason, token_ids: Vec<Token>, token_logprobs: Vec<f32>) -> Self {
         Self { text, finish_reason, token_ids, logprob: total(&token_logprobs), token_logprobs }
     }
+
+    /// The log-probability for each token, by which completions of different lengths compare.
+    pub fn mean_logprob(&self) -> f64 {
+        self.logprob / self.token_ids.len().max(1) as f64
+    }
 }
 
 /// A reward model's verdict at one position.

@@ -87,7 +87,7 @@ impl From<Vec<Token>> for Continuation {
 /// The next tokens whose log-probabilities are wanted.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
-pub enum Candidates {
+pub enum NextTokens {
     /// The whole vocabulary, in id order.
     All,
     /// The likeliest few, likeliest first.
@@ -106,6 +106,19 @@ pub enum Constraint {
     Regex(String),
     /// A JSON value that is valid under this schema.
     JsonSchema(serde_json::Value),
+}
+
+impl Constraint {
+    /// The regular expression that allows the same texts, unless this is a schema.
+    pub fn as_regex(&self) -> Option<String> {
+        match self {
+            Self::Choices(choices) => {
+                Some(format!("({})", choices.iter().map(|it| regex::escape(it)).collect::<Vec<_>>().join("|")))
+            }
+            Self::Regex(pattern) => Some(pattern.clone()),
+            Self::JsonSchema(_) => None,
+        }
+    }
 }
 
 /// How to generate. The default is one greedy completion of at most 256 tokens.

@@ -14,6 +14,7 @@ const SMALLEST_FRACTION: f64 = 1e-6;
 const MAX_WHOLE: i64 = 999_999_999_999_999;
 
 /// A schema that allows only the properties that `schema` names, and values of bounded size, so that decoding ends.
+/// Only an object that names none and asks for `additionalProperties` may have any.
 /// A text without a limit of its own gets `max_characters`. Keywords that decoders lack are left out, and so is `$ref`.
 pub fn decoding_schema(schema: &Value, max_characters: u64) -> Value {
     let inner = |schema: &Value| decoding_schema(schema, max_characters);
@@ -41,7 +42,11 @@ pub fn decoding_schema(schema: &Value, max_characters: u64) -> Value {
         for name in schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str) {
             properties.entry(name).or_insert_with(|| inner(&Value::Null));
         }
-        closed.extend([("properties".into(), properties.into()), ("additionalProperties".into(), false.into())]);
+        let values = &schema["additionalProperties"];
+        let is_map = properties.is_empty() && (values.is_object() || values == true);
+        closed.insert("properties".into(), properties.into());
+        closed.insert("additionalProperties".into(), if is_map { inner(values) } else { false.into() });
+        closed.extend(is_map.then(|| ("maxProperties".into(), MAX_ITEMS.into())));
     }
     if may_be("array") {
         closed.insert("items".into(), inner(&schema["items"]));

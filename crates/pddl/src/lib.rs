@@ -23,10 +23,11 @@ mod simulate;
 mod validate;
 
 pub use facts::{Fact, State};
-pub use model::{Domain, GroundAction, Problem, Signature};
+pub use model::{Domain, GroundAction, Problem};
 pub use parse::plan::{PlanStep, parse_plan};
-pub use relaxed::{Estimate, Relaxation};
 pub use validate::{Invalid, Valid};
+#[doc(hidden)]
+pub use {model::Signature, relaxed::Estimate, relaxed::Relaxation};
 
 /// A fault in a file, with its place.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -3,7 +3,7 @@
 use branchwise_lm::{Completion, Constraint, Error, FinishReason, Prompt, Result, Sampling, Token};
 use serde_json::{Value, json};
 
-use crate::dialect::Call;
+use crate::dialect::{Call, continues};
 
 /// It has no tokenizer to ask, so a text's cost is counted as one token for every four bytes.
 pub(crate) fn estimate_tokens(text: &str) -> Vec<Token> {
@@ -23,22 +23,38 @@ pub(crate) fn generate(prompt: &Prompt, sampling: &Sampling, seed: u32) -> Resul
     }
     let (path, key, value) = match prompt {
         Prompt::Text(text) => ("/v1/completions", "prompt", json!(text)),
-        Prompt::Chat(messages) if messages.last().is_some_and(|last| last.role != "assistant") => {
+        Prompt::Chat(messages) if !messages.is_empty() && !continues(messages) => {
             ("/v1/chat/completions", "messages", json!(messages))
         }
-        _ => return refuse("token ids, or an assistant's turn to continue"),
+        Prompt::Chat(_) => return refuse("an assistant's turn to continue; `chat = false` sends it as text"),
+        _ => return refuse("token ids"),
     };
-    match (&sampling.constraint, prompt) {
-        (Some(Constraint::JsonSchema(schema)), Prompt::Chat(_)) => {
-            body["response_format"] =
-                json!({"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}});
-        }
+    let (schema, read): (_, fn(&Value) -> _) = match (&sampling.constraint, prompt) {
+        (Some(Constraint::JsonSchema(schema)), Prompt::Chat(_)) => (Some(schema.clone()), read),
+        (Some(Constraint::Choices(choices)), Prompt::Chat(_)) => (Some(choice_schema(choices)), read_choice),
         (Some(_), _) => return refuse("this constraint"),
-        (None, _) => {}
+        (None, _) => (None, read),
+    };
+    if let Some(schema) = schema {
+        body["response_format"] = json!({"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}});
     }
     let tokens = estimate_tokens(&value.to_string());
     body[key] = value;
     Ok((Call::new(path, body, read), tokens))
+}
+
+/// Some servers take only an object at the top of a schema.
+fn choice_schema(choices: &[String]) -> Value {
+    json!({"type": "object", "properties": {"choice": {"type": "string", "enum": choices}}, "required": ["choice"],
+           "additionalProperties": false})
+}
+
+fn read_choice(reply: &Value) -> Option<Completion> {
+    let mut completion = read(reply)?;
+    if let Some(choice) = serde_json::from_str::<Value>(&completion.text).unwrap_or_default()["choice"].as_str() {
+        completion.text = choice.into();
+    }
+    Some(completion)
 }
 
 fn read(reply: &Value) -> Option<Completion> {

@@ -1,13 +1,14 @@
 //! A server as a language model.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use branchwise_lm::{
-    Candidates, Completion, Continuation, Error, FinishReason, LanguageModel, Model, ModelInfo, Prompt, Result, Reward,
+    Completion, Continuation, Error, FinishReason, LanguageModel, Model, ModelInfo, NextTokens, Prompt, Result, Reward,
     RewardOptions, Sampling, Score, Stats, Tally, Token, TokenLogprobs,
 };
 use futures::future::{try_join, try_join_all};
+use parking_lot::Mutex;
 use rand::{RngCore, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::Value;
@@ -18,6 +19,9 @@ use crate::{ServerSettings, plain};
 
 /// Asks a server which model it has, and gives the handle to that. It needs a tokio runtime with IO and timers.
 pub async fn connect(settings: &ServerSettings) -> Result<Model> {
+    if settings.context_tokens == Some(0) {
+        return Err(Error::Load("context_tokens must be at least 1".into()));
+    }
     let http = Http::new(settings)?;
     let listed = http.ask("/v1/models", None, |reply| reply["data"].as_array().cloned()).await;
     let listed = listed.map_err(|error| Error::Load(error.to_string()))?;
@@ -28,7 +32,7 @@ pub async fn connect(settings: &ServerSettings) -> Result<Model> {
     let entry = entry.ok_or_else(|| {
         let names: Vec<_> = listed.iter().filter_map(|entry| entry["id"].as_str()).take(20).collect();
         Error::Load(format!(
-            "name must be one of the models of {}, or absent if there is one: {}",
+            "name (or --model-name) must be one of the models of {}, or absent if there is one: {}",
             http.root,
             names.join(", ")
         ))
@@ -36,8 +40,9 @@ pub async fn connect(settings: &ServerSettings) -> Result<Model> {
     let mut info = ModelInfo::default();
     info.name = entry["id"].as_str().unwrap_or_default().into();
     (info.digest, info.device) = (info.name.clone(), http.root.clone());
-    info.chat = true;
-    info.context_tokens = entry["max_model_len"].as_u64().or(entry["meta"]["n_ctx"].as_u64()).unwrap_or(0) as usize;
+    info.chat = settings.chat;
+    let limit = entry["max_model_len"].as_u64().or(entry["meta"]["n_ctx"].as_u64()).map(|limit| limit as usize);
+    info.context_tokens = limit.into_iter().chain(settings.context_tokens).min().unwrap_or(0);
     let dialect = entry["owned_by"].as_str().and_then(dialect::of);
     Ok(Model::new(Arc::new(Server { http, dialect, info, stats: Mutex::default() })))
 }
@@ -134,7 +139,7 @@ impl Server {
     /// What a server computes is unknown, so none is counted.
     fn count(&self, tally: &Tally, tokens: &[Token], generated: usize) {
         tally.record(tokens, generated, 0);
-        let mut stats = self.stats.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut stats = self.stats.lock();
         stats.requests += 1;
         stats.tokens_requested += tokens.len() as u64;
         stats.tokens_generated += generated as u64;
@@ -148,7 +153,7 @@ impl LanguageModel for Server {
     }
 
     fn stats(&self) -> Stats {
-        *self.stats.lock().unwrap_or_else(PoisonError::into_inner)
+        *self.stats.lock()
     }
 
     fn check_scoring(&self) -> Result<()> {
@@ -199,7 +204,7 @@ impl LanguageModel for Server {
         try_join_all((0..sampling.n).map(sample)).await
     }
 
-    async fn next_token_logprobs(&self, prompt: Prompt, of: Candidates, tally: &Tally) -> Result<TokenLogprobs> {
+    async fn next_token_logprobs(&self, prompt: Prompt, of: NextTokens, tally: &Tally) -> Result<TokenLogprobs> {
         let tokens = self.tokens(&prompt).await?;
         self.room_after(&tokens)?;
         let logprobs = self.call(self.dialect()?.next_token_logprobs(&tokens, &of)?).await?;

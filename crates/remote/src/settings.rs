@@ -11,6 +11,10 @@ pub struct ServerSettings {
     pub name: Option<String>,
     /// The environment variable that holds its key. Unset, `BRANCHWISE_API_KEY` is used if it exists.
     pub key_variable: Option<String>,
+    /// Whether its model has a chat template. Without one, a conversation is sent as a plain transcript.
+    pub chat: bool,
+    /// The longest sequence to accept, if shorter than the server's own limit or if it names none.
+    pub context_tokens: Option<usize>,
     /// The most requests in flight.
     pub connections: usize,
     /// How often a request is repeated after a failure that may pass.
@@ -21,7 +25,8 @@ pub struct ServerSettings {
 
 impl Default for ServerSettings {
     fn default() -> Self {
-        Self { url: String::new(), name: None, key_variable: None, connections: 64, retries: 6, timeout: 300.0 }
+        let (url, name, key_variable, context_tokens) = Default::default();
+        Self { url, name, key_variable, chat: true, context_tokens, connections: 64, retries: 6, timeout: 300.0 }
     }
 }
 

@@ -25,7 +25,12 @@ pub struct Call<'a> {
     /// The arguments. There are none where the documentation gives a whole call.
     pub arguments: Table,
     /// What documents it.
+    #[serde(flatten, serialize_with = "cite")]
     pub document: &'a Document,
+}
+
+fn cite<S: serde::Serializer>(Document { name, source, record, .. }: &Document, to: S) -> Result<S::Ok, S::Error> {
+    serde_json::json!({"name": name, "source": source, "record": record}).serialize(to)
 }
 
 /// When a request is said to fit nothing.
@@ -78,7 +83,10 @@ pub async fn write_call<'a>(request: &str, candidates: &[&'a Document], model: &
         document.name,
         document.summary(DESCRIPTION_CHARACTERS)
     );
-    let schema = decoding_schema(schema, ARGUMENT_CHARACTERS);
+    let mut schema = schema.clone();
+    // The call's own parameters are documented ones, even if the API takes any.
+    schema.as_object_mut().map(|schema| schema.remove("additionalProperties"));
+    let schema = decoding_schema(&schema, ARGUMENT_CHARACTERS);
     let reply = ask(model, question, Constraint::JsonSchema(schema.clone())).await?;
     let arguments: Table = serde_json::from_str(&reply).map_err(|_| unconstrained(&reply))?;
     let forms = schema["anyOf"].as_array().map_or(std::slice::from_ref(&schema), Vec::as_slice);

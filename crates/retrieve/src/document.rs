@@ -67,6 +67,6 @@ impl Document {
 }
 
 fn texts(value: &Value) -> impl Iterator<Item = String> {
-    let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter();
+    let items = branchwise_input::items(value).iter();
     items.map(|item| item.as_str().map_or_else(|| item.to_string(), |text| text.trim().into()).to_lowercase())
 }

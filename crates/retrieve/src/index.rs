@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use branchwise_lm::{Embedder, EmbedderInfo, Encoders, Role};
+use branchwise_lm::{EmbedAs, Embedder, EmbedderInfo, Encoders};
 use serde::Serialize;
 
 use crate::ranking::Words;
@@ -82,7 +82,7 @@ impl DocIndex {
         let (kept, mut seen) = (texts.iter().filter(|text| known.contains_key(text)).count(), HashSet::new());
         let missing: Vec<_> = texts.iter().filter(|text| seen.insert(*text) && !known.contains_key(text)).collect();
         let dropped = old_count - old_texts.iter().filter(|text| seen.contains(text)).count();
-        let embedded = embedder.embed(missing.iter().map(|text| text.to_string()).collect(), Role::Document).await?;
+        let embedded = embedder.embed(missing.iter().map(|text| text.to_string()).collect(), EmbedAs::Document).await?;
         known.extend(missing.into_iter().zip(embedded.iter().map(Vec::as_slice)));
         let values = texts.iter().filter_map(|text| known.get(text).copied()).flatten().copied().collect();
         let vectors = match old {
@@ -135,7 +135,7 @@ impl DocIndex {
 
     pub(crate) async fn embed_query(&self, text: &str) -> Result<Vec<f32>> {
         let missing = || bad_input("this index has no embedder: search it by a vector, or with the ranking bm25");
-        Ok(self.embedder.as_ref().ok_or_else(missing)?.embed(vec![text.into()], Role::Query).await?.concat())
+        Ok(self.embedder.as_ref().ok_or_else(missing)?.embed(vec![text.into()], EmbedAs::Query).await?.concat())
     }
 
     pub(crate) fn words(&self) -> &Words {

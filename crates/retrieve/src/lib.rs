@@ -12,11 +12,14 @@ mod sources;
 mod store;
 mod vectors;
 
-pub use call::{Call, CallOptions, write_call};
+pub use branchwise_input::{Error as InputError, Table};
+pub use call::{Call, CallOptions};
 pub use document::{Api, Document};
 pub use index::{Changes, DocIndex};
 pub use ranking::{Hit, Query, Ranking};
-pub use sources::{Fields, documents_of, read_documents};
+pub use sources::{Fields, read_documents};
+#[doc(hidden)]
+pub use {call::write_call, sources::documents_of};
 
 /// The embedder that is used unless another is named.
 pub const DEFAULT_EMBEDDER: &str = "sentence-transformers/all-MiniLM-L6-v2";

@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 use std::path::Path;
 
-use branchwise_input::{at, replace_file};
+use branchwise_input::{at, replace_file, unknown_format};
 use branchwise_lm::EmbedderInfo;
 use serde::{Deserialize, Serialize};
 
@@ -47,10 +47,8 @@ impl DocIndex {
         let damaged = || fail("is damaged or was cut off; delete it and index the documents again");
         let rest = bytes.strip_prefix(MAGIC).ok_or_else(|| fail("is not a Branchwise index"))?;
         let (format, rest) = rest.split_first_chunk().ok_or_else(damaged)?;
-        if let format @ (0 | 2..) = u32::from_le_bytes(*format) {
-            return Err(fail(&format!(
-                "has index format {format}, and this version of Branchwise reads format {FORMAT}; upgrade Branchwise"
-            )));
+        if *format != FORMAT.to_le_bytes() {
+            return Err(unknown_format(path, "index", u32::from_le_bytes(*format), FORMAT.into()).into());
         }
         let (hash, body) = rest.split_first_chunk::<{ blake3::OUT_LEN }>().ok_or_else(damaged)?;
         (blake3::hash(body) == *hash).then(|| read_body(body)).flatten().ok_or_else(damaged)

@@ -1,3 +1,5 @@
+//! The algorithms by name, and what can be set for them.
+
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
@@ -29,6 +31,25 @@ pub enum Algorithm {
     Puct,
     /// `Mcts` with Gumbel sampling and sequential halving at the root (Danihelka et al. 2022).
     Gumbel,
+}
+
+impl Algorithm {
+    /// Whether a field of [`Settings`], by its name, has any effect on this algorithm.
+    pub fn uses(self, setting: &str) -> bool {
+        use Algorithm::*;
+        let samples_paths = matches!(self, BestOfN | SelfConsistency);
+        match setting {
+            "iterations" | "select" | "temperature" | "stop_at_goal" => self != Greedy,
+            "parallel_leaves" => samples_paths || matches!(self, BestFirst | Rap | Mcts | Puct),
+            "samples" => self != Greedy && !samples_paths,
+            "merge" | "drop_cycles" => !samples_paths,
+            "backup" | "widening" | "skip_exhausted" => matches!(self, Rap | Mcts | Puct | Gumbel),
+            "exploration" => matches!(self, Rap | Mcts | Puct),
+            "width" => matches!(self, Beam | DiverseBeam | Gumbel),
+            "prune_below" => self == DepthFirst,
+            _ => true,
+        }
+    }
 }
 
 /// How the returns through a node make its Q value.
@@ -80,6 +101,7 @@ pub enum Select {
 }
 
 /// An algorithm and its budgets. These are the search keys of an experiment's arm.
+/// [`Algorithm::uses`] tells which of them matter to each algorithm.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
@@ -168,7 +190,6 @@ impl Settings {
 
     /// Fails if a number is out of range, or settings contradict each other.
     pub fn check(&self) -> Result<(), Error> {
-        use Algorithm::{DepthFirst, Gumbel, Mcts, Puct, Rap};
         let counts = [
             ("iterations", Some(self.iterations)),
             ("depth", self.depth),
@@ -190,9 +211,9 @@ impl Settings {
             "a budget of tokens or seconds must be above zero".into()
         } else if self.discount != 1.0 && matches!(self.aggregate, Aggregate::Product | Aggregate::Min) {
             "a product or a minimum cannot be discounted".into()
-        } else if self.widening.is_some() && !matches!(self.algorithm, Rap | Mcts | Puct | Gumbel) {
+        } else if self.widening.is_some() && !self.algorithm.uses("widening") {
             "widening is for rap, mcts, puct and gumbel".into()
-        } else if self.prune_below.is_some() && self.algorithm != DepthFirst {
+        } else if self.prune_below.is_some() && !self.algorithm.uses("prune_below") {
             "prune_below is for depth_first".into()
         } else if self.samples_paths() && self.asks_for_pruning() {
             "sampled paths are independent, so they cannot use merge, drop_cycles or skip_exhausted".into()

@@ -173,8 +173,15 @@ impl<S, A> Tree<S, A> {
     }
 
     /// A node and its ancestors, ending with the root.
-    pub fn ancestry(&self, id: NodeId) -> impl Iterator<Item = NodeId> {
+    pub(crate) fn ancestry(&self, id: NodeId) -> impl Iterator<Item = NodeId> {
         std::iter::successors(Some(id), |&id| self.nodes[id].parent)
+    }
+
+    /// The path from the root to a node: a node for each action on the way.
+    pub fn path_to(&self, id: NodeId) -> Vec<NodeId> {
+        let mut path: Vec<_> = self.ancestry(id).take_while(|&id| id != ROOT).collect();
+        path.reverse();
+        path
     }
 
     /// The action that leads to a node. `None` at the root.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use branchwise_input::to_table;
 use branchwise_search::{Action, Context, HookError, NodeId, Problem, Settings, Step};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -80,7 +81,7 @@ impl Solver for (Horizon, Verifier) {
     }
 
     fn resolved(&self) -> Table {
-        serde_json::json!(self.1).as_object().cloned().unwrap_or_default()
+        to_table(self.1)
     }
 
     fn given(&self, _: &Settings) -> Vec<String> {

@@ -1,7 +1,7 @@
 //! Benchmarks as search problems: their prompts, rewards and grading.
 //!
 //! A [`Task`] is a set of problems. For each arm of an experiment it makes a [`Solver`], which searches
-//! one problem and grades the answer.
+//! one problem and grades the answer. The files that a task loads with [`read_text`] join the run's fingerprint.
 
 mod apis;
 mod attempt;
@@ -20,10 +20,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use branchwise_input::{Record, Table, locate, parse_table, read_records, read_text};
+use branchwise_input::{Record, read_records};
 use branchwise_search::Settings;
 
 pub use attempt::Attempt;
+pub use branchwise_input::{Error as InputError, Table, locate, parse_table, read_text};
 pub use graded::{CandidateRecord, Graded, NodeRecord};
 pub use registry::Registry;
 pub use rewards::RewardFunction;
@@ -77,6 +78,8 @@ impl From<branchwise_agent::Error> for Error {
 pub const MAIN_MODEL: &str = "model";
 /// The policy that has no opinion of any action.
 pub const UNIFORM: &str = "uniform";
+/// The world model that is exact.
+pub const SIMULATOR: &str = "simulator";
 
 /// A set of problems.
 pub trait Task: Send + Sync {

@@ -6,9 +6,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use branchwise_input::{Record, at, without_comments};
 use branchwise_lm::{Model, Prompt};
 use branchwise_search::{self as search, Action, Context, HookError, NodeId, Step};
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::TASK_KEYS;
 use crate::read_or_sample;
@@ -40,12 +42,6 @@ struct ArmKeys {
     world_model: Option<String>,
 }
 
-#[derive(Deserialize)]
-struct Entry {
-    test_example: Example,
-}
-
-#[derive(Deserialize)]
 struct Example {
     /// The rules, and then the first claim.
     question: String,
@@ -65,10 +61,20 @@ impl ProntoQa {
     pub(crate) fn load(options: &Table, base: &Path) -> Result<Self> {
         let Options { problems, prompts } = parse_table(options, TASK_KEYS)?;
         let (file, text) = read_or_sample(base, problems.as_deref(), include_str!("../assets/prontoqa/sample.json"))?;
-        let entries: Table = serde_json::from_str(&text).map_err(|error| Error::Input(format!("{file}: {error}")))?;
-        let read = |(name, entry): (String, _)| {
+        let entries: Table = serde_json::from_str(&without_comments(&text)).map_err(at(&file))?;
+        let read = |(name, entry): (String, Value)| {
             let fail = |cause: &dyn std::fmt::Display| Error::Input(format!("{file}: {name}: {cause}"));
-            let example = serde_json::from_value::<Entry>(entry).map_err(|error| fail(&error))?.test_example;
+            let fields = |object: Option<&Value>| Some(Record::new(name.clone(), object?.as_object()?.clone()));
+            let record = fields(Some(&entry)).and_then(|entry| fields(entry.value("test_example")));
+            let record = record.ok_or_else(|| fail(&"there is no `test_example`"))?;
+            let field = |key| record.get(key).map(str::to_owned).ok_or_else(|| fail(&format!("there is no `{key}`")));
+            let chain_of_thought = field("chain_of_thought").map(|_| record.items("chain_of_thought"))?;
+            let example = Example {
+                question: field("question")?,
+                query: field("query")?,
+                chain_of_thought,
+                answer: field("answer")?,
+            };
             if !["true", "false"].contains(&example.answer.to_lowercase().as_str()) {
                 return Err(fail(&format!("the answer must be True or False, not `{}`", example.answer)));
             } else if sentences(&example.question).count() < 2 {

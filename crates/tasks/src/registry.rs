@@ -81,6 +81,7 @@ impl Registry {
     }
 
     /// Loads the reward function that an arm's keys name, if they name one.
+    #[doc(hidden)]
     pub fn function(&self, arm: &Table, base: &Path) -> Result<Option<Arc<dyn RewardFunction>>> {
         arm.get("function").and_then(|name| name.as_str()).map(|name| (self.functions)(name, base)).transpose()
     }

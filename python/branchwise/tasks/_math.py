@@ -40,22 +40,28 @@ Solution:
 class _Options:
     """An arm's `options`."""
 
-    judge: str | None = None
-    marker: str | None = None
-    good: str | None = None
-    bad: str | None = None
-    separator: str = "\n"
-    judge_chat: bool = False
+    judge: Mapping[str, Any] | None = None
     reply_tokens: int = 96
 
-    @staticmethod
-    def read(options: Mapping[str, Any]) -> _Options:
-        known = [field.name for field in fields(_Options)]
-        for key in options.keys() - known:
-            raise InputError(f"unknown key `options.{key}`: did you mean `{get_close_matches(key, known, 1, 0)[0]}`?")
-        if ("good" in options) != ("bad" in options):
-            raise InputError("options: give both `good` and `bad`, or neither")
-        return _Options(**options)
+
+@dataclass(frozen=True)
+class _Judge:
+    """The keys of `options.judge`, which are those of the built-in tasks' `judge`."""
+
+    model: str = "model"
+    chat: bool = False
+    marker: str | None = None
+    separator: str = "\n"
+    labels: tuple[str, str] | None = None
+
+
+def _read(kind: Any, table: Any, path: str) -> Any:
+    known = [field.name for field in fields(kind)]
+    if not isinstance(table, Mapping):
+        raise InputError(f"{path} must be a table with some of {', '.join(known)}")
+    for key in table.keys() - known:
+        raise InputError(f"unknown key `{path}.{key}`: did you mean `{get_close_matches(key, known, 1, 0)[0]}`?")
+    return kind(**table)
 
 
 class _MathProblem(Problem):
@@ -70,25 +76,25 @@ class _MathProblem(Problem):
         return ()
 
     async def actions(self, state: tuple[str, ...], ctx: Context) -> list[Action]:
-        prompt, limit = self._prompt + "".join(f"{line}\n" for line in state), _Options.read(ctx.options).reply_tokens
+        prompt = self._prompt + "".join(f"{line}\n" for line in state)
+        limit = _read(_Options, ctx.options, "options").reply_tokens
         replies = await ctx.lm.generate(prompt, n=ctx.samples, temperature=ctx.temperature, stop="\n", max_tokens=limit)
         return [Action(*pair) for pair in {it.text: it.logprob / max(len(it.token_ids), 1) for it in replies}.items()]
 
     async def step(self, state: tuple[str, ...], action: str, ctx: Context) -> Step:
-        lines, options = (*state, action), _Options.read(ctx.options)
+        lines, judge = (*state, action), ctx.options.get("judge")
         if not action.strip():
             return Step(lines, dead_end=True)
-        reward = {} if options.judge is None else {"judge": await self._judge(lines, options, ctx)}
+        reward = {} if judge is None else {"judge": await self._rate(lines, _read(_Judge, judge, "options.judge"), ctx)}
         return Step(lines, reward=reward, terminal=boxed(action) is not None)
 
-    async def _judge(self, lines: tuple[str, ...], options: _Options, ctx: Context) -> float:
-        if options.judge is None or options.judge not in ctx.models:
-            raise InputError(f"options.judge: no model is named `{options.judge}`")
-        steps = options.separator.join(line.strip() + (options.marker or "") for line in lines)
+    async def _rate(self, lines: tuple[str, ...], judge: _Judge, ctx: Context) -> float:
+        if judge.model not in ctx.models:
+            raise InputError(f"options.judge.model: no model is named `{judge.model}`")
+        steps = judge.separator.join(line.strip() + (judge.marker or "") for line in lines)
         chat: Prompt = [{"role": "user", "content": self._text}, {"role": "assistant", "content": steps}]
-        labels = None if options.good is None or options.bad is None else (options.good, options.bad)
-        prompt = chat if options.judge_chat else f"{self._text}\n{steps}"
-        return (await ctx.models[options.judge].reward(prompt, marker=options.marker, labels=labels))[-1].value
+        prompt = chat if judge.chat else f"{self._text}\n{steps}"
+        return (await ctx.models[judge.model].reward(prompt, marker=judge.marker, labels=judge.labels))[-1].value
 
     def answer(self, state: tuple[str, ...]) -> str | None:
         found = boxed(state[-1]) if state else None
@@ -113,7 +119,7 @@ def boxed(text: str) -> str | None:
 def math_problems(
     *,
     problems: str | os.PathLike[str] | None = None,
-    prompt: str | None = None,
+    template: str | None = None,
     folder: str | os.PathLike[str] = ".",
 ) -> list[Problem]:
     """MATH-style problems. Grading them needs the `math` extra.
@@ -121,13 +127,13 @@ def math_problems(
     Args:
         problems: A JSONL or CSV file whose rows have a `problem`, and an `answer` or a `solution` with a boxed
             one. The default is a small bundled sample.
-        prompt: Text with `{problem}` in it, to be continued line by line up to a `\\boxed{...}` answer.
+        template: Text with `{problem}` in it, to be continued line by line up to a `\\boxed{...}` answer.
         folder: Where to look first for a relative path.
     """
     if importlib.util.find_spec("math_verify") is None:
         raise InputError("grading these problems needs math-verify: pip install math-verify")
-    if prompt is not None and "{problem}" not in prompt:
-        raise InputError("the prompt needs {problem}")
+    if template is not None and "{problem}" not in template:
+        raise InputError("the template needs {problem}")
     path = Path(__file__).with_name("math_sample.jsonl") if problems is None else Path(problems).expanduser()
     records = _native.read_records(folder / path if (folder / path).exists() else path, ["problem"])
     listed: list[Problem] = []
@@ -136,5 +142,5 @@ def math_problems(
         if not gold:
             raise InputError(f"{place}: there is no `answer`, and no `solution` with a boxed one")
         name = row.get("id") or row.get("unique_id") or str(number)
-        listed.append(_MathProblem(name, row["problem"], boxed(gold) or gold, prompt or _PROMPT))
+        listed.append(_MathProblem(name, row["problem"], boxed(gold) or gold, template or _PROMPT))
     return listed

@@ -8,15 +8,16 @@ mod watch;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use branchwise_input::at;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, oneshot};
 
 use self::readable::Readable;
-use crate::{Result, bad_input, locked};
+use crate::{Result, bad_input};
 
 /// Held to fork, and to write a program. One that a forked child still has open for writing cannot be run.
 pub(crate) static FORKING: Mutex<()> = Mutex::new(());
@@ -28,8 +29,8 @@ const MAX_FILE_BYTES: u64 = 1 << 30;
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Limits {
-    /// Wall time.
-    pub seconds: f64,
+    /// The seconds after which it is ended.
+    pub timeout: f64,
     /// Memory, in MiB.
     pub memory_mib: u64,
     /// Processes at one time.
@@ -40,7 +41,14 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { seconds: 60.0, memory_mib: 2048, processes: 64, output_bytes: 4 << 20 }
+        Self { timeout: 60.0, memory_mib: 2048, processes: 64, output_bytes: 4 << 20 }
+    }
+}
+
+impl Limits {
+    /// What journals know them by. A limit that is added must leave this as it is, unless it is set.
+    pub(crate) fn id(self) -> String {
+        format!("{} {} {} {}", self.timeout, self.memory_mib, self.processes, self.output_bytes)
     }
 }
 
@@ -106,7 +114,7 @@ impl Sandbox {
     }
 
     /// Runs a command in a new folder that holds these files, as (name, text).
-    pub async fn run_files(&self, command: &str, files: &[(&str, &str)], limits: Limits) -> Result<Execution> {
+    pub async fn run_files(&self, command: &str, files: &[(&'static str, &str)], limits: Limits) -> Result<Execution> {
         let folder = scratch()?;
         for (name, text) in files {
             std::fs::write(folder.path().join(name), text).map_err(at(format!("cannot write {name}")))?;
@@ -116,7 +124,7 @@ impl Sandbox {
 
     /// Runs a command in a folder. Dropping the future ends it.
     pub(crate) async fn run(&self, command: &str, folder: &Path, limits: Limits) -> Result<Execution> {
-        let time = Duration::try_from_secs_f64(limits.seconds).ok().filter(|time| !time.is_zero());
+        let time = Duration::try_from_secs_f64(limits.timeout).ok().filter(|time| !time.is_zero());
         let time = time.ok_or_else(|| bad_input("a command's time limit must be above zero"))?;
         let (_turn, (reply, ended)) = (self.room.acquire().await, oneshot::channel());
         let (sandbox, command, folder) = (self.clone(), command.to_owned(), folder.to_owned());
@@ -159,7 +167,7 @@ impl Sandbox {
             return Err(bad_input("this is not Linux"));
         }
         let child = {
-            let _alone = locked(&FORKING);
+            let _alone = FORKING.lock();
             command.spawn().map_err(fail())?
         };
         drop(command);

@@ -10,9 +10,10 @@ use crate::Result;
 /// Of `/etc`, only what programs need to start: the rest may hold secrets.
 #[rustfmt::skip]
 const SYSTEM: &[&str] = &[
-    "/usr", "/bin", "/sbin", "/lib*", "/nix/store", "/sys/devices/system/cpu", "/dev/zero", "/dev/random", "/dev/urandom",
-    "/etc/ld.so.*", "/etc/alternatives", "/etc/passwd", "/etc/group", "/etc/nsswitch.conf", "/etc/localtime",
-    "/etc/mime.types", "/etc/os-release", "/etc/python3*", "/etc/java*", "/etc/perl", "/etc/ssl/openssl.cnf",
+    "/usr", "/bin", "/sbin", "/lib*", "/nix/store", "/sys/devices/system/cpu", "/dev/zero", "/dev/random",
+    "/dev/urandom", "/etc/ld.so.*", "/etc/alternatives", "/etc/passwd", "/etc/group", "/etc/nsswitch.conf",
+    "/etc/localtime", "/etc/mime.types", "/etc/os-release", "/etc/python3*", "/etc/java*", "/etc/perl",
+    "/etc/ssl/openssl.cnf",
 ];
 
 pub(super) struct Readable {

@@ -39,7 +39,7 @@ impl Tool for View {
     fn contract(&self) -> Contract {
         let properties = json!({"path": {"type": "string", "format": "path", "x-exists": true}, "line": {"type": "integer", "minimum": 1}});
         let description = format!("Show {WINDOW} lines of a file, from `line`.");
-        Contract { output_bytes: 6000, ..Contract::new("view", description, object(properties, 1), Effect::ReadOnly) }
+        Contract { shown_bytes: 6000, ..Contract::new("view", description, object(properties, 1), Effect::ReadOnly) }
     }
 
     async fn run(&self, arguments: &Table, context: &mut ToolContext<'_>) -> Result<String, String> {

@@ -51,7 +51,7 @@ impl Tool for Fused {
             parameters: serde_json::json!({"type": "object", "properties": properties, "required": required}),
             effect: a.effect.max(b.effect),
             timeout: a.timeout.saturating_add(b.timeout),
-            output_bytes: a.output_bytes + b.output_bytes,
+            shown_bytes: a.shown_bytes + b.shown_bytes,
         }
     }
 

@@ -49,14 +49,14 @@ pub struct Contract {
     /// After this long it is given up.
     pub timeout: Duration,
     /// The model sees this many bytes of its result: the start and the end.
-    pub output_bytes: usize,
+    pub shown_bytes: usize,
 }
 
 impl Contract {
     /// A contract with a timeout of a minute and 3,000 bytes of output.
     pub fn new(name: impl Into<String>, description: impl Into<String>, parameters: Value, effect: Effect) -> Self {
         let (name, description) = (name.into(), description.into());
-        Self { name, description, parameters, effect, timeout: Duration::from_secs(60), output_bytes: 3000 }
+        Self { name, description, parameters, effect, timeout: Duration::from_secs(60), shown_bytes: 3000 }
     }
 }
 

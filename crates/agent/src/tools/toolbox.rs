@@ -80,6 +80,10 @@ impl Toolbox {
         self.offered.iter().find(|offered| offered.contract.name == name)
     }
 
+    pub(crate) fn is_irreversible(&self, call: &ToolCall) -> bool {
+        self.get(&call.tool).is_some_and(|offered| offered.contract.effect == Effect::Irreversible)
+    }
+
     pub(crate) fn names(&self) -> Vec<&str> {
         self.offered.iter().map(|offered| offered.contract.name.as_str()).collect()
     }
@@ -123,8 +127,8 @@ impl Toolbox {
         )
     }
 
-    /// The call's tool, or a hint that says exactly what is wrong. Its paths are normalised.
-    pub(crate) fn check(&self, call: &mut ToolCall, scope: &Scope) -> Result<&Offered, String> {
+    /// Fails with a hint that says exactly what is wrong. Its paths are normalised.
+    pub(crate) fn check(&self, call: &mut ToolCall, scope: &Scope) -> Result<(), String> {
         let offered = self
             .get(&call.tool)
             .ok_or_else(|| format!("There is no tool `{}`. The tools are {}.", call.tool, self.names().join(", ")))?;
@@ -141,7 +145,7 @@ impl Toolbox {
                 *value = path.into();
             }
         }
-        Ok(offered)
+        Ok(())
     }
 
     /// The name of the tool that does both, if there can be one and it is not on offer yet.

@@ -6,14 +6,14 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
-use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
 
 use branchwise_input::at;
+use parking_lot::Mutex;
 
-use super::{Changes, File, Kind, Snapshot, list};
+use super::{Changes, File, Kind, Snapshot, listing};
+use crate::Result;
 use crate::sandbox::{FORKING, scratch};
-use crate::{Result, locked};
 
 /// File systems keep times coarsely, so a file that is younger than this may change without its stamp doing so.
 const SETTLED: Duration = Duration::from_secs(2);
@@ -31,7 +31,7 @@ pub(crate) struct Checkout {
 
 impl Checkouts {
     pub(crate) fn take(&self, snapshot: &Snapshot) -> Result<Checkout> {
-        let (changes, mut checkout) = match locked(&self.0).pop() {
+        let (changes, mut checkout) = match self.0.lock().pop() {
             Some(used) => (snapshot.since(&used.holds), used),
             None => {
                 let all = snapshot.files().into_iter().map(|(path, file)| (path.to_owned(), Some(file.clone())));
@@ -48,14 +48,14 @@ impl Checkouts {
         let root = checkout.path().to_owned();
         root.metadata().and_then(|it| restore_access(&root, &it)).map_err(at("cannot read the workspace back"))?;
         let known = checkout.holds.files().into_keys().map(str::to_owned);
-        let (wanted, mut present) = (list(&root)?.into_iter().chain(known).collect(), BTreeSet::new());
+        let (wanted, mut present) = (listing::of_checkout(&root)?.into_iter().chain(known).collect(), BTreeSet::new());
         let mut changes = Changes::new();
         checkout.scan(&root, &wanted, &mut present, &mut changes).map_err(at("cannot read the workspace back"))?;
         changes.extend(
             checkout.holds.files().into_keys().filter(|path| !present.contains(*path)).map(|path| (path.into(), None)),
         );
         checkout.holds = checkout.holds.with(changes.clone());
-        locked(&self.0).push(checkout);
+        self.0.lock().push(checkout);
         Ok(changes)
     }
 }
@@ -86,7 +86,7 @@ impl Checkout {
         for (path, file) in changes.iter().filter_map(|(name, file)| Some((root.join(name), file.as_ref()?))) {
             std::fs::create_dir_all(path.parent().unwrap_or(root))?;
             let mode = if file.kind == Kind::Executable { 0o755 } else { 0o644 };
-            let _alone = (file.kind == Kind::Executable).then(|| locked(&FORKING));
+            let _alone = (file.kind == Kind::Executable).then(|| FORKING.lock());
             match file.kind {
                 Kind::Link => std::os::unix::fs::symlink(OsStr::from_bytes(&file.bytes), &path)?,
                 _ => std::fs::File::options()

@@ -3,6 +3,7 @@
 mod apply;
 mod checkout;
 mod diff;
+mod listing;
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
@@ -18,20 +19,15 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::apply::{Patch, apply};
 pub(crate) use self::checkout::{Checkout, Checkouts};
 pub(crate) use self::diff::diff;
-use crate::{Result, bad_input};
-
-const MAX_FILES: usize = 100_000;
-const MAX_BYTES: u64 = 1 << 30;
-/// What tools leave behind, whether or not a `.gitignore` says so.
-const LITTER: [&str; 5] = [".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"];
+use crate::Result;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Kind {
-    Plain,
-    Executable,
+    Plain = 0,
+    Executable = 1,
     /// Its bytes are its target, which only a sandboxed command ever follows.
-    Link,
+    Link = 2,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -65,7 +61,7 @@ impl From<StoredFile> for File {
 
 impl File {
     pub(crate) fn new(kind: Kind, bytes: Vec<u8>) -> Self {
-        Self { kind, digest: format!("{}-{kind:?}", digest(&bytes)), bytes: bytes.into() }
+        Self { kind, digest: format!("{}-{}", digest(&bytes), kind as u8), bytes: bytes.into() }
     }
 
     /// `None` if nothing is there, or something that is neither a file nor a link.
@@ -102,7 +98,7 @@ impl Snapshot {
     /// Reads a folder, without what git would ignore and without anything below `except`.
     pub(crate) fn read(folder: &Path, except: &[std::path::PathBuf]) -> Result<Self> {
         let mut base = BTreeMap::new();
-        for name in list(folder)? {
+        for name in listing::of_workspace(folder)? {
             let path = folder.join(&name);
             if !except.iter().any(|except| path.starts_with(except)) {
                 base.extend(
@@ -140,16 +136,21 @@ impl Snapshot {
 
     /// Tells the snapshots of one workspace apart.
     pub(crate) fn digest(&self) -> String {
-        digest(format!(
-            "{:?}",
-            Vec::from_iter(self.changes.iter().map(|(path, file)| (path, file.as_ref().map(|it| &it.digest))))
-        ))
+        digest_of(self.changes.iter().map(|(path, file)| (path, file.as_ref())))
     }
 
     /// Tells one workspace from another.
     pub(crate) fn base_digest(&self) -> String {
-        digest(format!("{:?}", Vec::from_iter(self.base.iter().map(|(path, file)| (path, &file.digest)))))
+        digest_of(self.base.iter().map(|(path, file)| (path, Some(file))))
     }
+}
+
+fn digest_of<'a>(files: impl Iterator<Item = (&'a String, Option<&'a File>)>) -> String {
+    digest(
+        files
+            .flat_map(|(path, file)| [path.as_str(), "\0", file.map_or("", |it| &it.digest), "\0"])
+            .collect::<String>(),
+    )
 }
 
 /// A file or a link that stands where `path` needs a folder, or a file in a folder that stands where it is to go.
@@ -161,29 +162,4 @@ pub(crate) fn in_the_way<'a>(files: &BTreeMap<&'a str, &File>, path: &str) -> Op
         .next()
         .filter(|it| it.0.starts_with(&folder));
     above.next().or(below).map(|file| *file.0)
-}
-
-/// The paths in a folder that git would not ignore, other than folders. Links are not followed.
-fn list(folder: &Path) -> Result<Vec<String>> {
-    let mut walk = ignore::WalkBuilder::new(folder);
-    walk.standard_filters(false).git_ignore(true).require_git(false).filter_entry(|entry| {
-        let is_environment = entry.depth() > 0 && entry.path().join("pyvenv.cfg").is_file();
-        !is_environment && !LITTER.iter().any(|name| entry.file_name() == *name)
-    });
-    let (mut names, mut bytes) = (Vec::new(), 0);
-    for entry in walk.build() {
-        let entry = entry.map_err(at("cannot read the workspace"))?;
-        if let Some(name) = entry.path().strip_prefix(folder).ok().and_then(Path::to_str)
-            && let Some(file) = entry.metadata().ok().filter(|it| !it.is_dir())
-        {
-            bytes += file.len();
-            names.push(name.to_owned());
-        }
-        if names.len() > MAX_FILES || bytes > MAX_BYTES {
-            return Err(bad_input(format!(
-                "the workspace is over the limit of {MAX_FILES} files or 1 GiB; list what it does not need in .gitignore"
-            )));
-        }
-    }
-    Ok(names)
 }

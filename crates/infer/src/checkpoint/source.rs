@@ -118,7 +118,7 @@ impl Source {
             Err(HFError::EntryNotFound { .. }) => Ok(None),
             Err(HFError::Request { .. }) if known.get() => {
                 tracing::warn!("the Hub cannot be reached, so only the cached files of {name} are used");
-                offline.set(Some("the Hub cannot be reached"));
+                offline.set(Some("the Hub cannot be reached or the download broke off; try again"));
                 Ok(cached.ok())
             }
             Err(HFError::RepoNotFound { .. } | HFError::AuthRequired { .. } | HFError::Forbidden { .. }) => {

@@ -7,7 +7,7 @@ mod service;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use branchwise_lm::{Embedder, EmbedderInfo, Encoders, Reranker, Result, Role};
+use branchwise_lm::{EmbedAs, Embedder, EmbedderInfo, Encoders, Reranker, Result};
 
 use self::service::{Input, Service};
 
@@ -29,8 +29,8 @@ impl Encoders for LocalEncoders {
         Ok(Arc::new(Service::start(name, revision, &self.device, pipeline::Pipeline::embedder)?))
     }
 
-    fn reranker(&self, name: &str) -> Result<Arc<dyn Reranker>> {
-        Ok(Arc::new(Service::start(name, None, &self.device, pipeline::Pipeline::reranker)?))
+    fn reranker(&self, name: &str, revision: Option<&str>) -> Result<Arc<dyn Reranker>> {
+        Ok(Arc::new(Service::start(name, revision, &self.device, pipeline::Pipeline::reranker)?))
     }
 }
 
@@ -40,7 +40,7 @@ impl Embedder for Service {
         self.info.clone()
     }
 
-    async fn embed(&self, texts: Vec<String>, role: Role) -> Result<Vec<Vec<f32>>> {
+    async fn embed(&self, texts: Vec<String>, role: EmbedAs) -> Result<Vec<Vec<f32>>> {
         self.ask(texts.into_iter().map(|text| Input::Text(text, role))).await
     }
 }

@@ -1,6 +1,6 @@
 //! From texts to vectors or scores, as a checkpoint's sentence-transformers files say.
 
-use branchwise_lm::{Error, Result, Role};
+use branchwise_lm::{EmbedAs, Error, Result};
 use serde_json::Value;
 use tch::{Device, Kind, TchError, Tensor};
 use tokenizers::{EncodeInput, Encoding, Tokenizer, TruncationParams};
@@ -125,7 +125,7 @@ impl Pipeline {
         let clean = |text: &str| if self.lower_case { text.to_lowercase() } else { text.to_owned() };
         let prepare = |input: &Input| match input {
             Input::Text(text, role) => {
-                let (prefix, skipped) = &self.prefixes[usize::from(*role == Role::Document)];
+                let (prefix, skipped) = &self.prefixes[usize::from(*role == EmbedAs::Document)];
                 (EncodeInput::from(clean(&format!("{prefix}{text}"))), *skipped)
             }
             Input::Pair(query, document) => ((clean(query), clean(document)).into(), 0),

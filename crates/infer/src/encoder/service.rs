@@ -1,6 +1,6 @@
 //! An encoder on a thread of its own, which answers all waiting requests in shared batches.
 
-use branchwise_lm::{EmbedderInfo, Error, Result, Role};
+use branchwise_lm::{EmbedAs, EmbedderInfo, Error, Result};
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use tch::Device;
 use tokio::sync::oneshot;
@@ -13,7 +13,7 @@ use crate::device::{parse_device, use_threads};
 const PART: usize = 512;
 
 pub(super) enum Input {
-    Text(String, Role),
+    Text(String, EmbedAs),
     /// A query and a document.
     Pair(String, String),
 }

@@ -1,11 +1,12 @@
 //! Compiles constraints into llguidance matchers over the model's vocabulary.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use branchwise_lm::{Constraint, Error, Result, Token};
 use llguidance::api::TopLevelGrammar;
 use llguidance::toktrie::{TokEnv, TokRxInfo, TokTrie, TokenizerEnv};
 use llguidance::{Matcher, ParserFactory};
+use parking_lot::Mutex;
 use serde_json::json;
 
 use super::Tokenizer;
@@ -31,7 +32,7 @@ impl Grammars {
     }
 
     pub(crate) fn matcher(&self, constraint: &Constraint) -> Result<Matcher> {
-        let recent = || self.recent.lock().unwrap_or_else(PoisonError::into_inner);
+        let recent = || self.recent.lock();
         if let Some((_, matcher)) = recent().iter().find(|(known, _)| known == constraint) {
             return Ok(matcher.deep_clone());
         }
@@ -45,11 +46,6 @@ impl Grammars {
 
 fn grammar(constraint: &Constraint) -> Result<TopLevelGrammar> {
     Ok(match constraint {
-        Constraint::Choices(choices) => {
-            let escaped: Vec<_> = choices.iter().map(|choice| regex::escape(choice)).collect();
-            TopLevelGrammar::from_regex(&format!("({})", escaped.join("|")))
-        }
-        Constraint::Regex(pattern) => TopLevelGrammar::from_regex(pattern),
         Constraint::JsonSchema(schema) => {
             let mut schema = if schema == true { json!({}) } else { schema.clone() };
             // With one fixed layout the punctuation is forced, and a model cannot lose itself in white space.
@@ -61,7 +57,7 @@ fn grammar(constraint: &Constraint) -> Result<TopLevelGrammar> {
                 .or_insert(layout);
             TopLevelGrammar::from_json_schema(schema)
         }
-        other => return Err(fault(format!("{other:?} is not supported"))),
+        other => TopLevelGrammar::from_regex(&other.as_regex().ok_or_else(|| fault("its kind is not supported"))?),
     })
 }
 

@@ -3,17 +3,20 @@
 //! A search sends the same long prompt thousands of times with a different last line. Encoding it
 //! anew would cost more than a GPU takes to answer.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use branchwise_lm::{Error, Result, Token};
 use llguidance::toktrie::TokTrie;
+use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
 /// Put before a piece from the middle of a text, so that the tokenizer does not treat it as a start.
 const ANCHOR: &str = "a\n";
-/// The line cache is emptied when it holds this much text.
+/// The line cache is emptied when it takes this much memory.
 const CACHED_BYTES: usize = 8 << 20;
+/// What an entry takes beside its text and its tokens: its place in the table, and two allocations.
+const ENTRY_BYTES: usize = 96;
 
 pub(crate) struct Tokenizer {
     inner: tokenizers::Tokenizer,
@@ -47,6 +50,10 @@ impl Tokenizer {
         tokenizer.anchor = tokenizer.encode_whole(ANCHOR).map_err(|error| error.to_string())?;
         if tokenizer.lines_are_independent(&json) {
             tokenizer.lines = Some(Mutex::default());
+            // The library's own cache takes megabytes on each thread, and keeps them after the model is closed.
+            let mut model = tokenizer.inner.get_model().clone();
+            model.resize_cache(0);
+            tokenizer.inner.with_model(model);
         }
         Ok(tokenizer)
     }
@@ -73,22 +80,21 @@ impl Tokenizer {
     /// Encodes a text and adds nothing.
     pub(crate) fn encode(&self, text: &str) -> Result<Vec<Token>> {
         let Some(lines) = &self.lines else { return self.encode_whole(text) };
-        let lock = || -> MutexGuard<'_, LineCache> { lines.lock().unwrap_or_else(PoisonError::into_inner) };
         let mut tokens = Vec::new();
         for (index, piece) in pieces(text).enumerate() {
             let kind = index.min(1);
-            let known = lock().pieces[kind].get(piece).cloned();
+            let known = lines.lock().pieces[kind].get(piece).cloned();
             if let Some(known) = known {
                 tokens.extend_from_slice(&known);
                 continue;
             }
             let encoded = if index == 0 { self.encode_whole(piece)? } else { self.encode_sequel(piece)? };
             tokens.extend(&encoded);
-            let mut cache = lock();
+            let mut cache = lines.lock();
             if cache.bytes > CACHED_BYTES {
                 *cache = LineCache::default();
             }
-            cache.bytes += piece.len();
+            cache.bytes += ENTRY_BYTES + piece.len() + size_of_val(&encoded[..]);
             cache.pieces[kind].insert(piece.into(), encoded.into());
         }
         Ok(tokens)

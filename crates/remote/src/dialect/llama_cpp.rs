@@ -1,7 +1,7 @@
 //! llama.cpp's `llama-server`: its own `/completion`, which gives token ids. It cannot score a prompt.
 
 use branchwise_lm::{
-    Candidates, Completion, Constraint, FinishReason, Message, Result, Sampling, Token, TokenLogprobs,
+    Completion, Constraint, FinishReason, Message, NextTokens, Result, Sampling, Token, TokenLogprobs,
 };
 use serde_json::{Value, json};
 
@@ -68,14 +68,14 @@ impl Dialect for LlamaCpp {
         }))
     }
 
-    fn next_token_logprobs(&self, tokens: &[Token], of: &Candidates) -> Result<Call<TokenLogprobs>> {
-        let &Candidates::Top(count) = of else {
+    fn next_token_logprobs(&self, tokens: &[Token], of: &NextTokens) -> Result<Call<TokenLogprobs>> {
+        let &NextTokens::Top(count) = of else {
             return Err(unsupported(NAME, "give log-probabilities but those of the likeliest tokens"));
         };
         let body = json!({"prompt": tokens, "n_predict": 1, "temperature": 0, "n_probs": count});
         Ok(Call::new(COMPLETION, body, move |reply| {
             let top = reply["completion_probabilities"][0]["top_logprobs"].as_array()?;
-            select(top.iter().filter_map(entry).collect(), &Candidates::Top(count))
+            select(top.iter().filter_map(entry).collect(), &NextTokens::Top(count))
         }))
     }
 }

@@ -4,7 +4,7 @@ mod llama_cpp;
 mod sglang;
 mod vllm;
 
-use branchwise_lm::{Candidates, Completion, Constraint, Error, Message, Result, Sampling, Token, TokenLogprobs};
+use branchwise_lm::{Completion, Error, Message, NextTokens, Result, Sampling, Token, TokenLogprobs};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -45,7 +45,7 @@ pub(crate) trait Dialect: Send + Sync {
     /// One completion.
     fn generate(&self, tokens: &[Token], sampling: &Sampling, seed: u32) -> Result<Call<Completion>>;
 
-    fn next_token_logprobs(&self, tokens: &[Token], of: &Candidates) -> Result<Call<TokenLogprobs>>;
+    fn next_token_logprobs(&self, tokens: &[Token], of: &NextTokens) -> Result<Call<TokenLogprobs>>;
 }
 
 /// The dialect of the server that says so in a model's `owned_by`.
@@ -62,7 +62,7 @@ fn parse<T: DeserializeOwned>(value: &Value) -> Option<T> {
     T::deserialize(value).ok()
 }
 
-fn continues(messages: &[Message]) -> bool {
+pub(crate) fn continues(messages: &[Message]) -> bool {
     messages.last().is_some_and(|last| last.role == "assistant")
 }
 
@@ -70,25 +70,14 @@ fn unsupported(server: &str, what: &str) -> Error {
     Error::Request(format!("{server} cannot {what}"))
 }
 
-/// A regular expression or choices, as the former.
-fn as_regex(constraint: &Constraint) -> Option<String> {
-    match constraint {
-        Constraint::Regex(pattern) => Some(pattern.clone()),
-        Constraint::Choices(choices) => {
-            Some(format!("({})", choices.iter().map(|it| regex::escape(it)).collect::<Vec<_>>().join("|")))
-        }
-        _ => None,
-    }
-}
-
 /// The wanted ones among some tokens with their log-probabilities, in the wanted order.
-fn select(mut found: Vec<(Token, f32)>, of: &Candidates) -> Option<TokenLogprobs> {
+fn select(mut found: Vec<(Token, f32)>, of: &NextTokens) -> Option<TokenLogprobs> {
     found.sort_by(|a, b| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0)));
     let (tokens, logprobs) = match of {
-        Candidates::Tokens(tokens) => {
+        NextTokens::Tokens(tokens) => {
             tokens.iter().map(|token| found.iter().find(|it| it.0 == *token).copied()).collect::<Option<_>>()?
         }
-        Candidates::Top(count) => found.into_iter().take(*count).unzip(),
+        NextTokens::Top(count) => found.into_iter().take(*count).unzip(),
         _ => return None,
     };
     Some(TokenLogprobs::new(tokens, logprobs))

@@ -1,11 +1,11 @@
 //! SGLang: its own `/generate`, which can score a suffix and keep the prefix cached.
 
 use branchwise_lm::{
-    Candidates, Completion, Constraint, FinishReason, Message, Result, Sampling, Token, TokenLogprobs,
+    Completion, Constraint, FinishReason, Message, NextTokens, Result, Sampling, Token, TokenLogprobs,
 };
 use serde_json::{Value, json};
 
-use super::{Call, Dialect, Rendered, as_regex, continues, parse, select, unsupported};
+use super::{Call, Dialect, Rendered, continues, parse, select, unsupported};
 
 const GENERATE: &str = "/generate";
 
@@ -47,7 +47,7 @@ impl Dialect for Sglang {
         });
         match &sampling.constraint {
             Some(Constraint::JsonSchema(schema)) => parameters["json_schema"] = schema.to_string().into(),
-            Some(other) => parameters["regex"] = json!(as_regex(other)),
+            Some(other) => parameters["regex"] = json!(other.as_regex()),
             None => {}
         }
         let body = json!({"input_ids": tokens, "sampling_params": parameters, "return_logprob": true});
@@ -62,10 +62,10 @@ impl Dialect for Sglang {
         }))
     }
 
-    fn next_token_logprobs(&self, tokens: &[Token], of: &Candidates) -> Result<Call<TokenLogprobs>> {
+    fn next_token_logprobs(&self, tokens: &[Token], of: &NextTokens) -> Result<Call<TokenLogprobs>> {
         let (key, value, field) = match of {
-            Candidates::Top(count) => ("top_logprobs_num", json!(count), "output_top_logprobs"),
-            Candidates::Tokens(wanted) => ("token_ids_logprob", json!(wanted), "output_token_ids_logprobs"),
+            NextTokens::Top(count) => ("top_logprobs_num", json!(count), "output_top_logprobs"),
+            NextTokens::Tokens(wanted) => ("token_ids_logprob", json!(wanted), "output_token_ids_logprobs"),
             _ => return Err(unsupported("SGLang", "give the whole vocabulary's log-probabilities")),
         };
         let body = json!({"input_ids": tokens, "sampling_params": {"max_new_tokens": 1, "temperature": 0},

@@ -1,11 +1,11 @@
 //! vLLM: `/v1/completions` with its own further fields.
 
 use branchwise_lm::{
-    Candidates, Completion, Constraint, FinishReason, Message, Result, Sampling, Token, TokenLogprobs,
+    Completion, Constraint, FinishReason, Message, NextTokens, Result, Sampling, Token, TokenLogprobs,
 };
 use serde_json::{Value, json};
 
-use super::{Call, Dialect, Rendered, as_regex, continues, parse, select, unsupported};
+use super::{Call, Dialect, Rendered, continues, parse, select, unsupported};
 
 const COMPLETIONS: &str = "/v1/completions";
 /// It refuses more. The rest are applied to its reply.
@@ -43,7 +43,7 @@ impl Dialect for Vllm {
         match &sampling.constraint {
             Some(Constraint::JsonSchema(schema)) => body["structured_outputs"] = json!({"json": schema}),
             Some(Constraint::Choices(choices)) => body["structured_outputs"] = json!({"choice": choices}),
-            Some(other) => body["structured_outputs"] = json!({"regex": as_regex(other)}),
+            Some(other) => body["structured_outputs"] = json!({"regex": other.as_regex()}),
             None => {}
         }
         Ok(Call::new(COMPLETIONS, body, |reply| {
@@ -58,11 +58,11 @@ impl Dialect for Vllm {
         }))
     }
 
-    fn next_token_logprobs(&self, tokens: &[Token], of: &Candidates) -> Result<Call<TokenLogprobs>> {
+    fn next_token_logprobs(&self, tokens: &[Token], of: &NextTokens) -> Result<Call<TokenLogprobs>> {
         let mut body = json!({"prompt": tokens, "max_tokens": 1, "temperature": 0, "return_tokens_as_token_ids": true});
         match of {
-            Candidates::Top(count) => body["logprobs"] = json!(count),
-            Candidates::Tokens(wanted) => (body["logprobs"], body["logprob_token_ids"]) = (json!(1), json!(wanted)),
+            NextTokens::Top(count) => body["logprobs"] = json!(count),
+            NextTokens::Tokens(wanted) => (body["logprobs"], body["logprob_token_ids"]) = (json!(1), json!(wanted)),
             _ => return Err(unsupported("vLLM", "give the whole vocabulary's log-probabilities")),
         }
         let of = of.clone();

@@ -7,7 +7,7 @@ mod sections;
 
 use std::path::{Path, PathBuf};
 
-use branchwise_input::{at, read_records, read_text};
+use branchwise_input::{at, read_records, read_text, without_comments};
 use serde_json::Value;
 
 pub use self::rows::{Fields, documents_of};
@@ -49,17 +49,24 @@ pub fn read_documents(paths: &[PathBuf], fields: &Fields) -> Result<Vec<Document
     Ok(documents)
 }
 
-/// The library's own limits are below the size of large public specifications.
+/// The library's own limits are below the size of large public specifications, and it would read `y` or `NO` as a flag.
 fn read_yaml(text: &str) -> Result<Value, serde_saphyr::Error> {
     let budget = serde_saphyr::budget! { max_nodes: 10_000_000, max_events: 30_000_000, };
-    serde_saphyr::from_str_with_options(text, serde_saphyr::options! { budget: budget, })
+    serde_saphyr::from_str_with_options(text, serde_saphyr::options! { budget: budget, strict_booleans: true, })
+}
+
+/// The rows in a request or a reply that holds them, such as an MCP server's list of tools.
+fn wrapped_rows(whole: &Value) -> Option<&Value> {
+    let is_rows = |list: &&Value| list.as_array().is_some_and(|rows| rows.iter().all(Value::is_object));
+    let own = ["tools", "functions", "data", "documents"].into_iter().find_map(|key| whole.get(key).filter(is_rows));
+    own.or_else(|| wrapped_rows(whole.get("result")?))
 }
 
 fn read_file(path: &Path, fields: &Fields) -> Result<Vec<Document>> {
     let (file, text, extension) = (path.display().to_string(), read_text(path)?, extension(path));
     let whole = match &*extension {
         "yaml" | "yml" => Some(read_yaml(&text).map_err(at(&file))?),
-        "json" => serde_json::from_str(&text).ok(),
+        "json" => serde_json::from_str(&without_comments(&text)).ok(),
         data if DATA.contains(&data) => None,
         prose if PROSE.contains(&prose) || prose.is_empty() => return Ok(sections::split(path, &text)),
         _ => {
@@ -69,12 +76,9 @@ fn read_file(path: &Path, fields: &Fields) -> Result<Vec<Document>> {
             )));
         }
     };
-    let listed = |whole: &Value| {
-        ["tools", "functions"].into_iter().find_map(|key| whole.get(key).filter(|it| it.is_array()).cloned())
-    };
     let text = match whole {
         Some(whole) if whole.get("openapi").or(whole.get("swagger")).is_some() => return openapi::read(&file, &whole),
-        Some(whole) => listed(&whole).unwrap_or(whole).to_string(),
+        Some(whole) => wrapped_rows(&whole).unwrap_or(&whole).to_string(),
         None => text,
     };
     // Only in a CSV file must every row have every field.

@@ -1,8 +1,8 @@
-//! Markdown and text, split at headings.
+//! Markdown, reStructuredText and text, split at headings.
 
 use std::path::Path;
 
-use pulldown_cmark::{Event, HeadingLevel, Options, Parser, Tag, TagEnd};
+use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 use serde_json::json;
 
 use crate::Document;
@@ -11,7 +11,7 @@ use crate::Document;
 const MAX_BYTES: usize = 1000;
 
 struct Heading {
-    level: HeadingLevel,
+    level: usize,
     title: String,
     place: std::ops::Range<usize>,
 }
@@ -22,7 +22,9 @@ fn headings(text: &str) -> (Vec<Heading>, usize) {
     for (event, place) in Parser::new_ext(text, Options::ENABLE_YAML_STYLE_METADATA_BLOCKS).into_offset_iter() {
         match (event, found.last_mut().filter(|last| last.place.contains(&place.start))) {
             (Event::End(TagEnd::MetadataBlock(_)), _) if place.start == 0 => start = place.end,
-            (Event::Start(Tag::Heading { level, .. }), _) => found.push(Heading { level, title: String::new(), place }),
+            (Event::Start(Tag::Heading { level, .. }), _) => {
+                found.push(Heading { level: level as usize, title: String::new(), place })
+            }
             (Event::Text(words) | Event::Code(words), Some(heading)) => heading.title.push_str(&words),
             _ => {}
         }
@@ -30,8 +32,34 @@ fn headings(text: &str) -> (Vec<Heading>, usize) {
     (found, start)
 }
 
+/// A title is underlined, and perhaps overlined, with one mark. Each new style is one level deeper.
+fn restructured_headings(text: &str) -> Vec<Heading> {
+    let mark = |line: &str| {
+        line.chars().next().filter(|&mark| mark.is_ascii_punctuation() && line.trim_end().chars().all(|c| c == mark))
+    };
+    let (lines, mut styles, mut found) =
+        (Vec::from_iter(text.split_inclusive('\n')), Vec::new(), Vec::<Heading>::new());
+    let (mut above, mut start) = ("", 0);
+    for pair in lines.windows(2) {
+        let (title, rule) = (pair[0].trim(), pair[1]);
+        let is_title = !title.is_empty() && mark(title).is_none() && rule.trim().len() >= title.chars().count().min(4);
+        if is_title && mark(rule).is_some() {
+            let overlined = above.trim() == rule.trim() && found.last().is_none_or(|last| last.place.end < start);
+            let style = (mark(rule), overlined);
+            styles.extend((!styles.contains(&style)).then_some(style));
+            let level = styles.iter().take_while(|known| **known != style).count();
+            let place = start - if overlined { above.len() } else { 0 }..start + pair[0].len() + rule.len();
+            found.push(Heading { level, title: title.into(), place });
+        }
+        (above, start) = (pair[0], start + pair[0].len());
+    }
+    found
+}
+
 pub(super) fn split(path: &Path, text: &str) -> Vec<Document> {
-    let ((headings, mut start), mut trail) = (headings(text), Vec::<&Heading>::new());
+    let is_restructured = super::extension(path) == "rst";
+    let (headings, mut start) = if is_restructured { (restructured_headings(text), 0) } else { headings(text) };
+    let mut trail = Vec::<&Heading>::new();
     let (mut documents, mut line, mut counted) = (Vec::new(), 1, 0);
     for next in headings.iter().map(Some).chain([None]) {
         let titles: Vec<_> = trail.iter().map(|heading| heading.title.trim()).collect();
@@ -94,6 +122,13 @@ mod tests {
         );
     }
 
+    #[test]
+    fn restructured_text_ranks_its_headings_by_their_styles() {
+        let text = "=====\nGuide\n=====\none\n\nSet-up\n======\n\nLinux\n~~~~~\ntwo\n\n----\n\nUse\n===\nthree";
+        let found = Vec::from_iter(split(Path::new("f.rst"), text).into_iter().map(|it| it.group + "|" + &it.text));
+        assert_eq!(found, ["Guide|one", "Guide > Set-up > Linux|two\n\n----", "Guide > Use|three"]);
+    }
+
     proptest! {
         #[test]
         fn no_word_is_lost(words in prop::collection::vec("[a-zé]{1,40}(\\. | |\n|\n\n)", 0..200)) {
@@ -105,7 +140,9 @@ mod tests {
 
         #[test]
         fn any_markup_can_be_split(text in "([-#=>`*é \n]|---\n|a){0,60}") {
-            prop_assert!(split(Path::new("f"), &text).iter().all(|it| text.contains(&it.text)));
+            for name in ["f.md", "f.rst"] {
+                prop_assert!(split(Path::new(name), &text).iter().all(|it| text.contains(&it.text)));
+            }
         }
     }
 }

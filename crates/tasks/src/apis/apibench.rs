@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use branchwise_input::to_table;
 use branchwise_lm::{Encoders, Message, Model, Reranker};
 use branchwise_retrieve::{Document, Query, Ranking, write_call};
 use branchwise_search::{Action, Context, HookError, NodeId, Problem, Settings, Step};
@@ -93,6 +94,10 @@ impl ApiBench {
         let Options { docs, problems, answers } = parse_table(options, TASK_KEYS)?;
         check_paired(&docs, &problems)?;
         let library = Library::read(base, docs.as_deref(), include_str!("../../assets/apibench/docs.jsonl"), encoders)?;
+        let lacks_call = |document: &&Document| document.api.as_ref().is_some_and(|api| api.example.is_none());
+        if let Some(Document { source, .. }) = library.documents.iter().find(lacks_call) {
+            return Err(Error::Input(format!("{source}: there is no whole `api_call` to grade answers against")));
+        }
         let (file, text) =
             read_or_sample(base, problems.as_deref(), include_str!("../../assets/apibench/sample.jsonl"))?;
         let questions = read_records(&file, &text, &["api_call"])?;
@@ -142,7 +147,7 @@ impl Task for ApiBench {
         }
         let searches = !matches!(keys.retriever, Retriever::None | Retriever::Oracle);
         let shelf = searches.then(|| library.shelf(keys.embedder.as_deref())).transpose()?;
-        let reranker = keys.reranker.as_ref().map(|name| library.encoders.reranker(name)).transpose()?;
+        let reranker = keys.reranker.as_ref().map(|name| library.encoders.reranker(name, None)).transpose()?;
         Ok(Arc::new(Caller { task: self.0.clone(), keys, shelf, reranker }))
     }
 }
@@ -178,7 +183,7 @@ impl Solver for Caller {
     }
 
     fn resolved(&self) -> Table {
-        let mut keys = json!(self.keys).as_object().cloned().unwrap_or_default();
+        let mut keys = to_table(&self.keys);
         keys["embedder"] = json!(self.shelf.as_ref().map(|shelf| shelf.embedder.info()));
         keys
     }

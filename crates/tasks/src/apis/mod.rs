@@ -6,10 +6,11 @@ mod plan;
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use branchwise_lm::{Embedder, Encoders};
 use branchwise_retrieve::{DEFAULT_EMBEDDER, DocIndex, Document, Fields, documents_of, read_documents};
+use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 pub(crate) use self::apibench::ApiBench;
@@ -46,7 +47,7 @@ impl Library {
 
     fn shelf(&self, embedder: Option<&str>) -> Result<Arc<Shelf>> {
         let name = embedder.unwrap_or(DEFAULT_EMBEDDER);
-        let mut shelves = self.shelves.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut shelves = self.shelves.lock();
         if !shelves.contains_key(name) {
             let (embedder, documents) = (self.encoders.embedder(name, None)?, self.documents.clone());
             shelves.insert(name.into(), Arc::new(Shelf { embedder, documents, index: OnceCell::new() }));

@@ -61,17 +61,14 @@ impl ApiPlan {
         let (file, text) = read_or_sample(base, problems.as_deref(), include_str!("../../assets/api_plan/sample.csv"))?;
         let read = |record: &Record| {
             let names = |field: &str| {
-                record.fields[field]
-                    .split([',', '\n'])
-                    .map(str::trim)
-                    .filter(|it| !it.is_empty())
-                    .map(str::to_owned)
-                    .collect()
+                let names = record.fields[field].split([',', ';', '\n']).map(str::trim).filter(|it| !it.is_empty());
+                names.map(|name| as_documented(name, &library.documents)).collect()
             };
             let request =
                 Request { text: record.fields["request"].clone(), given: names("given"), gold: names("calls") };
             match request.gold.iter().find(|name| library.documents.iter().all(|document| document.name != **name)) {
                 Some(unknown) => Err(record.error(format!("no API is named `{unknown}`"))),
+                None if request.text.trim().is_empty() => Err(record.error("`request` is empty")),
                 None => Ok(request),
             }
         };
@@ -79,6 +76,14 @@ impl ApiPlan {
             read_records(&file, &text, &["request", "given", "calls"])?.iter().map(read).collect::<Result<_, _>>()?;
         Ok(Self { library: Arc::new(library), requests: Arc::new(requests) })
     }
+}
+
+/// The name of an API or a parameter, in the documentation's own letter case.
+fn as_documented(name: &str, documents: &[Document]) -> String {
+    let parameters = documents.iter().filter_map(|it| it.api.as_ref()?.parameters["properties"].as_object());
+    let known = documents.iter().map(|it| &it.name).chain(parameters.flat_map(Table::keys));
+    let alike = known.filter(|known| known.eq_ignore_ascii_case(name)).max_by_key(|known| *known == name);
+    alike.map_or(name, String::as_str).to_owned()
 }
 
 impl Task for ApiPlan {

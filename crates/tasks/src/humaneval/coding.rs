@@ -84,8 +84,7 @@ impl Coding<'_> {
             ["\n```", "\ndef ", "\nclass ", "\n#", "\nprint", "\nif ", "\nassert"].map(str::to_owned).into();
         let mut offers: Vec<Action<String>> = Vec::new();
         for reply in model.generate(model.conversation(messages), &sampling).await? {
-            let offer =
-                Action::new(body(&reply.text), 0.1 * (reply.logprob / reply.token_ids.len().max(1) as f64).exp());
+            let offer = Action::new(body(&reply.text), 0.1 * reply.mean_logprob().exp());
             if offers.iter().all(|other| other.action != offer.action) {
                 offers.push(offer);
             }

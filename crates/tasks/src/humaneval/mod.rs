@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use branchwise_agent::{Ending, Limits, Reflections, Sandbox};
+use branchwise_input::to_table;
 use branchwise_search::{NodeId, Settings};
 use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
@@ -87,7 +88,7 @@ impl HumanEval {
             .map(exercise)
             .collect();
         let (mut limits, read) = (Limits::default(), read.iter().map(|path| locate(base, path)).collect());
-        (limits.seconds, limits.memory_mib) = (timeout.unwrap_or(10.0), 1024);
+        (limits.timeout, limits.memory_mib) = (timeout.unwrap_or(10.0), 1024);
         Ok(Self(Arc::new(Loaded { exercises, limits, read, unconfined, sandbox: OnceCell::new() })))
     }
 }
@@ -123,7 +124,12 @@ impl Task for HumanEval {
     }
 
     fn solver(&self, arm: &Table) -> Result<Arc<dyn Solver>> {
-        Ok(Arc::new(Programmer { task: self.0.clone(), keys: parse_table(arm, SEARCH_KEYS)? }))
+        let keys: ArmKeys = parse_table(arm, SEARCH_KEYS)?;
+        let lacking = self.0.exercises.iter().find(|it| keys.solution == Author::Reference && it.reference.is_empty());
+        match lacking {
+            Some(Exercise { name, .. }) => Err(Error::Input(format!("solution: {name} has no `canonical_solution`"))),
+            None => Ok(Arc::new(Programmer { task: self.0.clone(), keys })),
+        }
     }
 }
 
@@ -139,7 +145,7 @@ impl Solver for Programmer {
     }
 
     fn resolved(&self) -> Table {
-        serde_json::json!(self.keys).as_object().cloned().unwrap_or_default()
+        to_table(&self.keys)
     }
 
     fn given(&self, _: &Settings) -> Vec<String> {
@@ -180,8 +186,7 @@ impl Solver for Programmer {
             .skip(1)
             .filter_map(|(id, node)| Some((id, node.state.as_ref()?.score)));
         let (end, score) = drafts.rev().max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or_default();
-        outcome.path = outcome.tree.ancestry(end).take_while(|&id| id != 0).collect();
-        outcome.path.reverse();
+        outcome.path = outcome.tree.path_to(end);
         let code = outcome.state().code.clone();
         (outcome.reward, outcome.answer, outcome.candidates) = (score, Some(code.clone()), Vec::new());
         let solved = self.task.passes_hidden_tests(exercise, &code, attempt.seed).await?;

@@ -11,9 +11,7 @@ use super::planning::{Planning, WorldModel};
 use super::prompts::Prompts;
 use super::{PddlTask, effects};
 use crate::rewards::{Offer, Rewards, Verdict, one_line};
-use crate::{Attempt, Error, Graded, Result, Solver, Table};
-
-const SIMULATOR: &str = "simulator";
+use crate::{Attempt, Error, Graded, Result, SIMULATOR, Solver, Table};
 
 /// RAP's Blocksworld reward, in which the model and the goal count half each and the goal is worth 100.
 /// `progress` is the share of the goal that is met, and `goal` replaces it once all is.
