@@ -41,11 +41,13 @@ def main() -> None:
         program = Path(sys.executable).with_name("branchwise")
         with subprocess.Popen([program, "run", "soak.toml", "--out", "out"], cwd=folder) as run:
             try:
-                print("| minute | resident MiB | searches | distinct tokens |\n|---|---|---|---|")
+                print("| minute | own MiB | searches | distinct tokens |\n|---|---|---|---|")
                 for minute in range(1, minutes + 1):
                     time.sleep(60)
                     rows = [json.loads(line) for line in (folder / "out/results.jsonl").read_text().split("\n")[:-1]]
-                    memory = psutil.Process(run.pid).memory_info().rss
+                    # The pages of libraries come and go with the system's cache, and would hide growth.
+                    usage = psutil.Process(run.pid).memory_info()
+                    memory = usage.rss - usage.shared
                     tokens = sum(row["tokens_distinct"] for row in rows)
                     print(f"| {minute} | {memory / 2**20:.0f} | {len(rows):,} | {tokens:,} |", flush=True)
             finally:

@@ -88,7 +88,7 @@ class Driver:
         return self._call("grade", (plan, state), verdict)
 
     def _context(self, hook: str, place: Place) -> Context:
-        return Context(self._models, self.main_model, self.options, hook, place)
+        return Context(self._models, self.main_model, self.ignore_priors, self.options, hook, place)
 
     def _call(self, name: str, arguments: tuple[Any, ...], convert: Callable[[Any], Any]) -> Future[Any]:
         before = fingerprint(arguments[0]) if self.debug and name in ("actions", "step", "value") else None

@@ -54,12 +54,19 @@ class Context:
         samples: How many actions to sample, for a problem with `sampled_actions`.
         temperature: The temperature at which to sample them.
         options: In an experiment, the arm's `options` table.
+        uniform: In an experiment, whether the arm's policy is "uniform". Priors are then ignored, so ask for none.
     """
 
     def __init__(
-        self, models: Mapping[str, _native.Model], main: str, options: Mapping[str, Any], hook: str, place: Place
+        self,
+        models: Mapping[str, _native.Model],
+        main: str,
+        uniform: bool,
+        options: Mapping[str, Any],
+        hook: str,
+        place: Place,
     ) -> None:
-        self._models, self._main, self.options, self._hook = models, main, options, hook
+        self._models, self._main, self.uniform, self.options, self._hook = models, main, uniform, options, hook
         self._node, self.depth, self._seed, self.steps_left, self.samples, self.temperature = place
 
     @cached_property

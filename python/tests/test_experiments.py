@@ -126,7 +126,7 @@ def test_a_python_task_with_two_models(command, tiny_llama, tmp_path):
             def initial(self):
                 return ""
             async def actions(self, state, ctx):
-                assert ctx.lm.info["cache_tokens"] == ctx.options.get("cache", 100)
+                assert (ctx.lm.info["cache_tokens"], ctx.uniform) == (ctx.options.get("cache", 100), not ctx.options)
                 [verdict] = await ctx.models["judge"].reward(state, labels=("+", "-"))
                 return [bw.Action(letter, verdict.value) for letter in "ab"]
             def step(self, state, action, ctx):

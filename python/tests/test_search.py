@@ -252,3 +252,24 @@ def test_a_problem_may_be_a_dataclass():
 
     [result] = bw.search(Named("six", 6), bw.MCTS(depth=3))
     assert (result.id, result.solved) == ("six", True)
+
+
+def test_python_may_exit_while_searches_run():
+    code = """if True:
+        import threading, branchwise as bw
+
+        class Endless(bw.Problem):
+            def initial(self):
+                return 0
+            async def actions(self, state, ctx):
+                busy.set()
+                return [1, 2]
+            async def step(self, state, action, ctx):
+                return bw.Step(state + action)
+
+        busy, arguments = threading.Event(), ([Endless() for _ in range(32)], bw.MCTS(iterations=10**6))
+        threading.Thread(target=bw.search, args=arguments, daemon=True).start()
+        busy.wait()
+    """
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr

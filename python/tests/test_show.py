@@ -58,7 +58,16 @@ def test_show_prints_each_format(full, command):
     edges = {(int(parent), int(child)) for parent, child in re.findall(r"(\d+) -> (\d+)", dot)}
     assert dot.startswith("digraph")
     assert edges >= {(node["parent"], index) for index, node in enumerate(tree["nodes"]) if index}
-    assert "no search matches; the first are `blocks-2-" in command("show", full.folder, "nothing", status=2).stderr
+    assert "the problem `nothing`; there are blocks-2-" in command("show", full.folder, "nothing", status=2).stderr
+
+
+def test_a_sweep_is_shown_by_its_name(command):
+    arm = 'arm=[{algorithm=["greedy", "beam"], width=[1, 2], policy="uniform"}]'
+    command("run", "game24", "--set", arm, "--set", "task.limit=1", "--out", "out")
+    shown = command("show", "out", 1, "--arm", "beam").stdout
+    assert sorted(re.findall(r"^(\S+), seed 0", shown, re.M)) == ["beam[width=1]", "beam[width=2]"]
+    assert "[]" not in shown
+    assert "there are beam[width=1], beam[width=2], greedy" in command("show", "out", 1, "--arm", "x", status=2).stderr
 
 
 def test_each_line_of_a_prompt_is_stored_once(full, server):

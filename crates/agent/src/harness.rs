@@ -105,7 +105,7 @@ impl Harness {
         }
         let checkout = self.checkouts.take(snapshot)?;
         let execution = self.sandbox.run(&self.settings.verify, checkout.path(), self.settings.limits).await?;
-        let _ = self.checkouts.give_back(checkout);
+        let _ = self.checkouts.give_back(checkout, &self.settings.workspace);
         let is_start = snapshot.digest() == Snapshot::default().digest();
         if is_start && matches!(execution.ending, crate::Ending::Exited(126 | 127)) {
             let advice = "A program outside the system's folders needs `read`, as in `--read .venv`";

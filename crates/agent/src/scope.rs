@@ -35,22 +35,32 @@ pub(crate) fn normalise(path: &str) -> Result<String, String> {
     }
 }
 
-/// Reads patterns as a `.gitignore` in the workspace has them. A path as a shell spells it will do too.
+/// Reads patterns as a `.gitignore` in the workspace has them.
 fn patterns(key: &str, texts: &[impl AsRef<str>], workspace: &Path) -> Result<Gitignore> {
     let fault = |cause: &dyn std::fmt::Display| bad_input(format!("{key}: {cause}"));
     let mut builder = GitignoreBuilder::new("");
     for text in texts.iter().map(|text| text.as_ref().trim()) {
         let (negation, pattern) = text.split_at(usize::from(text.starts_with('!')));
-        let within = [workspace, Path::new(".")].into_iter().find_map(|top| Path::new(pattern).strip_prefix(top).ok());
-        let pattern = match within.map(Path::to_string_lossy) {
-            Some(rest) if rest.is_empty() => "*".into(),
-            Some(rest) => format!("/{rest}"),
-            None => pattern.to_owned(),
-        };
-        normalise(pattern.trim_start_matches('/')).map_err(|cause| fault(&cause))?;
-        builder.add_line(None, &format!("{negation}{pattern}")).map_err(|error| fault(&error))?;
+        let path = normalise(&within(pattern, workspace)).map_err(|cause| fault(&cause))?;
+        let start = if pattern.trim_end_matches('/').contains('/') { "/" } else { "**/" };
+        let end = if pattern.ends_with('/') { "/" } else { "" };
+        let line = if path.is_empty() { format!("{negation}*") } else { format!("{negation}{start}{path}{end}") };
+        builder.add_line(None, &line).map_err(|error| fault(&error))?;
     }
     builder.build().map_err(|error| fault(&error))
+}
+
+/// A leading slash may start a whole path, as a shell gives it, or else stands for the workspace's top.
+/// A path that leads elsewhere on this machine stays whole, and so is refused.
+fn within(pattern: &str, workspace: &Path) -> String {
+    let (path, from_top) = (Path::new(pattern), pattern.trim_start_matches('/'));
+    let is_top = |above: &&Path| path.is_absolute() && above.canonicalize().is_ok_and(|real| real == workspace);
+    let is_elsewhere = path.parent().is_some_and(|above| above.parent().is_some() && above.exists());
+    match path.ancestors().find(is_top).and_then(|top| path.strip_prefix(top).ok()) {
+        Some(rest) => rest.to_string_lossy().into_owned(),
+        None if is_elsewhere && !workspace.join(from_top).parent().is_some_and(Path::exists) => pattern.into(),
+        None => from_top.into(),
+    }
 }
 
 fn matches(patterns: &Gitignore, path: &str) -> bool {

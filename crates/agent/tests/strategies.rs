@@ -72,9 +72,11 @@ async fn a_violation_comes_back_as_a_hint_and_nothing_runs() {
 #[tokio::test]
 async fn a_bad_scope_is_refused_before_any_model_call() {
     let model = in_order(Vec::new());
-    for (key, value, expected) in
-        [("tools", json!(["veiw"]), "did you mean `view`"), ("write", json!(["../x"]), "outside the workspace")]
-    {
+    for (key, value, expected) in [
+        ("tools", json!(["veiw"]), "did you mean `view`"),
+        ("write", json!(["../x"]), "outside the workspace"),
+        ("protect", json!([env!("CARGO_MANIFEST_DIR")]), "outside the workspace"),
+    ] {
         let mut project = Project::new(Strategy::React);
         let mut settings = json!(project.settings);
         settings[key] = value;
@@ -86,26 +88,28 @@ async fn a_bad_scope_is_refused_before_any_model_call() {
 #[tokio::test]
 async fn patterns_are_those_of_a_gitignore_or_paths_from_a_shell() {
     let mut project = Project::new(Strategy::React);
-    let absolute = project.settings.workspace.canonicalize().unwrap().join("abs").display().to_string();
-    project.settings.write = ["/top.txt", "src/", "!src/made.txt", "./here", &absolute].map(String::from).into();
-    let allowed = ["top.txt", "src/a", "deep/src/a", "here/a", "abs/a"];
+    std::os::unix::fs::symlink(&project.settings.workspace, project.root.path().join("link")).unwrap();
+    let whole = project.root.path().join("link/abs").display().to_string();
+    project.settings.write = ["/top.txt", "src/", "!src//made.txt", "./here", &whole, "#a"].map(String::from).into();
+    let allowed = ["top.txt", "src/a", "deep/src/a", "here/a", "abs/a", "#a"];
     let refused = ["deep/top.txt", "src/made.txt", "deep/here/a", "other/src"];
     let calls = allowed.iter().chain(&refused).map(|path| call("write", json!({"path": path, "text": ""})));
     let results = project.results(calls.collect()).await;
     let verdicts: Vec<_> = results.iter().map(|result| result.contains("not among the files")).collect();
-    assert_eq!(verdicts, [&[false; 5][..], &[true; 4]].concat(), "{results:#?}");
+    assert_eq!(verdicts, [&[false; 6][..], &[true; 4]].concat(), "{results:#?}");
 }
 
 #[tokio::test]
 async fn what_the_repository_around_the_workspace_ignores_never_reaches_the_model() {
-    let (project, model) = (Project::new(Strategy::React), in_order(vec![edit("+", "*")]));
+    let (project, model) = (Project::new(Strategy::React), in_order(vec![shell("echo new > .env"), edit("+", "*")]));
     project.write("../.git/info/exclude", "*.key\n");
     project.write("../.gitignore", ".env*\n");
     project.write(".gitignore", "!.env.example\n");
     for (name, text) in [(".env", "secret"), ("a.key", "secret"), (".env.example", "sample")] {
         project.write(name, text);
     }
-    project.run(&model).await;
+    project.run(&model).await.apply().unwrap();
+    assert_eq!([project.read(".env"), project.read("shapes.py")], ["secret", FIXED]);
     let prompt = model.prompts.lock().unwrap().remove(0);
     assert!(prompt.contains("sample") && !prompt.contains("secret") && !prompt.contains("a.key"), "{prompt}");
 

@@ -1,14 +1,17 @@
 //! `branchwise report` and `branchwise show`.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use branchwise_experiment::{DEFAULT_PAGE_BYTES, Page, Run};
+use branchwise_experiment::{DEFAULT_PAGE_BYTES, Page, Row, Run};
 use branchwise_input::{at, replace_file};
 use branchwise_report::Tree;
 use branchwise_tasks::{Error, Result};
 use bytesize::ByteSize;
 
 use crate::{Verdict, output};
+
+const SUGGESTED: usize = 20;
 
 #[derive(clap::Args)]
 pub(crate) struct ReportArguments {
@@ -50,7 +53,7 @@ pub(crate) struct ShowArguments {
     folder: PathBuf,
     /// The problem's name
     problem: String,
-    /// Only this arm's search
+    /// Only this arm's search, or those of this sweep
     #[arg(long, value_name = "NAME")]
     arm: Option<String>,
     /// Only this seed's search
@@ -64,20 +67,30 @@ pub(crate) struct ShowArguments {
     format: Format,
 }
 
+/// The rows with the wanted value in a field. An arm is also known by its name without the `[...]` of a sweep.
+fn narrow<'r>(
+    mut rows: Vec<&'r Row>,
+    field: &str,
+    wanted: Option<&String>,
+    value: fn(&Row) -> String,
+) -> Result<Vec<&'r Row>, String> {
+    let Some(wanted) = wanted else { return Ok(rows) };
+    let known: BTreeSet<_> = rows.iter().map(|row| value(row)).collect();
+    let sweep = (field == "arm" && !known.contains(wanted)).then(|| format!("{wanted}["));
+    rows.retain(|row| sweep.as_ref().map_or_else(|| value(row) == *wanted, |start| value(row).starts_with(start)));
+    if rows.is_empty() {
+        let some = known.iter().map(String::as_str).take(SUGGESTED).chain((known.len() > SUGGESTED).then_some("..."));
+        return Err(format!("no search has the {field} `{wanted}`; there are {}", Vec::from_iter(some).join(", ")));
+    }
+    Ok(rows)
+}
+
 pub(crate) fn show(ShowArguments { folder, problem, arm, seed, untried, format }: ShowArguments) -> Result<Verdict> {
     let (run, fail) = (Run::load(&folder)?, |cause: String| Error::from(at(folder.display())(cause)));
-    let mut rows: Vec<_> = run.rows.iter().filter(|row| row.problem == problem).collect();
-    rows.retain(|row| arm.as_ref().is_none_or(|arm| *arm == row.arm) && seed.is_none_or(|seed| seed == row.seed));
-    if rows.is_empty() {
-        let has_problem = run.rows.iter().any(|row| row.problem == problem);
-        let some = run
-            .rows
-            .iter()
-            .filter(|row| !has_problem || row.problem == problem)
-            .take(6)
-            .map(|row| format!("`{}` (arm {}, seed {})", row.problem, row.arm, row.seed));
-        return Err(fail(format!("no search matches; the first are {}", some.collect::<Vec<_>>().join(", "))));
-    }
+    let rows = narrow(Vec::from_iter(&run.rows), "problem", Some(&problem), |row| row.problem.clone())
+        .and_then(|rows| narrow(rows, "arm", arm.as_ref(), |row| row.arm.clone()))
+        .and_then(|rows| narrow(rows, "seed", seed.map(|it| it.to_string()).as_ref(), |row| row.seed.to_string()))
+        .map_err(fail)?;
     let mut shown = 0;
     for stored in run.trees()? {
         let stored = stored?;

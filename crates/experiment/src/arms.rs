@@ -35,10 +35,7 @@ pub(crate) fn read(mut table: Table, tokens: Option<u64>) -> Result<Vec<Arm>> {
     let name = table.remove("name").map(|name| name.as_str().filter(|it| !it.trim().is_empty()).map(str::to_owned));
     let name =
         name.map(|name| name.ok_or_else(|| Error::Input("name must be text, and not empty".into()))).transpose()?;
-    if let Some(key) = table.keys().find(|key| !BOUNDS.contains(&key.as_str()) && !uses(&table, key)) {
-        let names: Vec<_> = algorithms(&table).iter().map(|it| label(&json!(it))).collect();
-        return Err(Error::Input(format!("`{key}` has no effect on {}: leave it out", names.join(" or "))));
-    }
+    table.keys().try_for_each(|key| check_used(&table, key))?;
     let (mut arms, mut names) = (Vec::new(), HashSet::new());
     for Variant { table, mut labels } in sweep(&table, "")? {
         let (mut own, options): (Table, Table) =
@@ -72,6 +69,14 @@ fn algorithms(table: &Table) -> Vec<Algorithm> {
 pub(crate) fn uses(table: &Table, key: &str) -> bool {
     let algorithms = algorithms(table);
     algorithms.is_empty() || algorithms.iter().any(|algorithm| algorithm.uses(key))
+}
+
+pub(crate) fn check_used(table: &Table, key: &str) -> Result<()> {
+    if BOUNDS.contains(&key) || uses(table, key) {
+        return Ok(());
+    }
+    let names: Vec<_> = algorithms(table).iter().map(|it| label(&json!(it))).collect();
+    Err(Error::Input(format!("`{key}` has no effect on {}: leave it out", names.join(" or "))))
 }
 
 /// An `[[arm]]` as one for each name that it gives its arms, before any `[KEY=VALUE]`.

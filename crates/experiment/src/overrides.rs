@@ -1,11 +1,16 @@
 //! `--set KEY=VALUE`.
 
+use std::collections::BTreeSet;
+
 use branchwise_input::Table;
+use branchwise_tasks::SEARCH_KEYS;
 use serde_json::Value;
 
 use crate::arms;
 
 const MAX_NESTING: usize = 32;
+/// The tables within an arm, whose own keys may be anything.
+const TABLES: [&str; 3] = ["reward", "judge", "options"];
 const NO_ARMS: &str = "the experiment has no [[arm]]";
 
 /// Sets a dotted key. The value is read as TOML or a JSON list, or else taken as text. `arm.NAME.KEY` sets a
@@ -26,21 +31,25 @@ pub(crate) fn apply(table: &mut Table, assignment: &str) -> Result<(), String> {
 }
 
 fn set_in_arms(all: &mut Vec<Value>, key: &str, value: Option<Value>) -> Result<(), String> {
-    let own_key = |name: &str| key.strip_prefix(name)?.strip_prefix('.');
-    let is_named = |arm: &Table| arms::by_name(arm).iter().any(|(name, _)| own_key(name).is_some());
     let tables = || all.iter().filter_map(Value::as_object);
-    let (for_one, is_used) = (tables().any(is_named), tables().any(|arm| arms::uses(arm, key)));
+    let names: BTreeSet<_> = tables().flat_map(arms::by_name).map(|(name, _)| name).collect();
+    let is_used = tables().any(|arm| arms::uses(arm, key));
+    let target = find_arm(key, &names)?;
     for mut arm in std::mem::take(all) {
-        match arm.as_object_mut() {
-            Some(table) if is_named(table) => {
-                for (name, mut part) in arms::by_name(table) {
-                    own_key(&name).map_or(Ok(()), |key| set(&mut part, key, value.clone()))?;
+        let parts = arm.as_object().map(arms::by_name).unwrap_or_default();
+        match (arm.as_object_mut(), target) {
+            (Some(_), Some((wanted, key))) if parts.iter().any(|part| part.0 == wanted) => {
+                for (name, mut part) in parts {
+                    if name == wanted && value.is_some() {
+                        arms::check_used(&part, key).map_err(|error| error.to_string())?;
+                    }
+                    (name == wanted).then(|| set(&mut part, key, value.clone())).transpose()?;
                     all.push(part.into());
                 }
                 continue;
             }
             // A key that no arm uses goes to all, so that it is refused.
-            Some(table) if !for_one && (value.is_none() || !is_used || arms::uses(table, key)) => {
+            (Some(table), None) if value.is_none() || !is_used || arms::uses(table, key) => {
                 set(table, key, value.clone())?;
             }
             _ => {}
@@ -48,6 +57,24 @@ fn set_in_arms(all: &mut Vec<Value>, key: &str, value: Option<Value>) -> Result<
         all.push(arm);
     }
     Ok(())
+}
+
+/// The name with which a key starts, if it does, and the rest of the key.
+fn find_arm<'a>(key: &'a str, names: &'a BTreeSet<String>) -> Result<Option<(&'a str, &'a str)>, String> {
+    let plain = |name: &str| name.to_lowercase().replace('-', "_");
+    let splits = key.match_indices('.').map(|(dot, _)| (&key[..dot], &key[dot + 1..]));
+    let named = |(start, rest): (&str, &'a str)| {
+        let name = names.get(start).or_else(|| names.iter().find(|name| plain(name) == plain(start)))?;
+        Some((name.as_str(), rest))
+    };
+    let is_misnamed = |(start, rest): (&str, &str)| SEARCH_KEYS.contains(&rest) && !TABLES.contains(&start);
+    match splits.rev().find_map(named) {
+        None if key.contains('[') || key.split_once('.').is_some_and(is_misnamed) => {
+            let names = Vec::from_iter(names.iter().map(String::as_str)).join(", ");
+            Err(format!("the arms are named {names}; a sweep is changed as a whole"))
+        }
+        found => Ok(found),
+    }
 }
 
 fn set(table: &mut Table, key: &str, value: Option<Value>) -> Result<(), String> {

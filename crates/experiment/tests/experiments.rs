@@ -148,7 +148,7 @@ fn a_shared_budget_stops_every_arm_within_a_wave_of_it() {
 fn lists_sweep_and_name_their_arms() {
     let text = "model = {}\ntask = { kind = 'game24' }\n[[arm]]\nalgorithm = ['rap', 'PUCT']\ndepth = [3]\n\
                 reward = { goal = [1, 2.5] }\njudge = { labels = ['+', '-'] }\n[[arm]]\nname = 'wide'\nwidth = [2, 3]";
-    let preview = experiment(text, &["arm.wide.width=[4, 5]", "arm.wide.algorithm=beam", "arm.wide.policy=uniform"])
+    let preview = experiment(text, &["arm.wide.algorithm=beam", "arm.wide.width=[4, 5]", "arm.wide.policy=uniform"])
         .unwrap()
         .preview(&Registry::default())
         .unwrap();
@@ -165,7 +165,7 @@ fn lists_sweep_and_name_their_arms() {
 fn each_algorithm_gets_only_the_keys_that_it_uses() {
     let text = "task = { kind = 'game24' }\n[[arm]]\nalgorithm = ['greedy', 'beam', 'mcts']\nwidth = [2, 3]\n\
                 iterations = 7\npolicy = 'UNIFORM'\n[[arm]]\nalgorithm = 'rap'\npolicy = 'Uniform'";
-    let overrides = ["arm.mcts.depth=9", "arm.exploration=2"];
+    let overrides = ["arm.MCTS.depth=9", "arm.exploration=2"];
     let preview = experiment(text, &overrides).unwrap().preview(&Registry::default()).unwrap();
     let arms = preview.arms.iter().map(|it| (&*it.name, it.search.iterations, it.search.depth, it.search.exploration));
     let expected = [
@@ -198,6 +198,9 @@ fn mistakes_are_named_before_anything_runs() {
         (&["arm.prune_below=1"], "`prune_below` has no effect on mcts"),
         (&["arm.algorithm=['rap', 'puct']", "arm.width=2"], "`width` has no effect on rap or puct"),
         (&["arm.algorithm=['rap', 'bean']", "arm.width=2"], "unknown value `bean`"),
+        (&["arm.mcts.width=2"], "--set arm.mcts.width=2: `width` has no effect on mcts"),
+        (&["arm.mtcs.depth=2"], "the arms are named mcts"),
+        (&["arm.mcts[depth=2].iterations=2"], "a sweep is changed as a whole"),
         (&["arm.depth=[2, 2]"], "two arms are named `mcts[depth=2]`"),
         (&["models.Uniform.name=x"], "that name has a meaning of its own"),
         (&["task.template={question} {Answer}"], "would show the model the right answer"),

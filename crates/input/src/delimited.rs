@@ -13,6 +13,7 @@ const TITLE_ROWS: usize = 10;
 const SEPARATORS: [u8; 4] = *b",;\t|";
 /// A last row of our own, which only a quote that is never closed can swallow. Text files have no such character.
 const END: &str = "\0";
+const UNCLEAR: &str = "this may be a comment or a row: delete it, or put its first cell in quotes";
 
 struct Row<'t> {
     cells: StringRecord,
@@ -80,12 +81,24 @@ pub(crate) fn read_csv(file: &str, text: &str, required: &[&str]) -> Result<Vec<
             Some(likely) => likely == Some((separator, row.line)),
             None => required.iter().all(|name| row.names().contains(&name.to_lowercase())),
         };
-        let mut rows = rows(&text, separator);
-        if let Some(header) = rows.by_ref().take(TITLE_ROWS).find(is_header) {
-            return records(file, &header, rows);
+        let (mut rows, mut above) = (rows(&text, separator), None::<Row<'_>>);
+        for _ in 0..TITLE_ROWS {
+            let Some(row) = rows.next() else { break };
+            // NumPy writes its header as a comment.
+            let rival = above.filter(|it| likely.is_some() && it.is_remark() && it.width() == row.width().max(2));
+            match (is_header(&row), rival) {
+                (true, Some(rival)) => return Err(Error(format!("{file}:{}: {UNCLEAR}", rival.line))),
+                (true, None) => return records(file, &row, rows),
+                (false, _) => above = Some(row),
+            }
         }
     }
-    let wanted = if required.is_empty() { "a name for each column".into() } else { required.join(" and ") };
+    let found = likely_header(&text).and_then(|(separator, line)| rows(&text, separator).find(|row| row.line == line));
+    let wanted = match found {
+        _ if required.is_empty() => "a name for each column".into(),
+        Some(row) => format!("{}; its columns seem to be {:.200}", required.join(" and "), row.names().join(", ")),
+        None => required.join(" and "),
+    };
     Err(Error(format!("{file}: expected JSON Lines, or CSV with a header that has {wanted}")))
 }
 
@@ -96,12 +109,13 @@ fn records<'t>(file: &str, header: &Row<'_>, rows: impl Iterator<Item = Row<'t>>
         return fail(header.line, &format!("two columns are named `{twice}`"));
     }
     for row in rows.filter(|row| &row.cells[0] != END || row.written != END) {
-        let is_whole = row.cells.len() == names.len();
+        let fits = (2..=names.len()).contains(&row.width());
+        let is_note = row.is_remark() || is_comment(row.written) && !fits && row.cells.len() != names.len();
         if row.cells.iter().any(|cell| cell.ends_with(END)) {
             return fail(row.line, "a quote is opened here and never closed");
-        } else if row.is_remark() && is_whole && row.filled() > 1 {
-            return fail(row.line, "this may be a comment or a row: delete it, or put its first cell in quotes");
-        } else if row.is_remark() || is_comment(row.written) && !is_whole || names.len() > 1 && row.names() == names {
+        } else if row.is_remark() && fits {
+            return fail(row.line, UNCLEAR);
+        } else if is_note || names.len() > 1 && row.names() == names {
             continue;
         } else if row.width() > names.len() {
             return fail(row.line, "the row is longer than the header; put a value that holds the separator in quotes");

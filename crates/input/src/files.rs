@@ -29,14 +29,13 @@ fn read_bytes(path: &Path) -> std::io::Result<Vec<u8>> {
 /// The mark is dropped and every line ends in `\n`.
 pub fn read_text(path: &Path) -> Result<String> {
     let bytes = read_bytes(path).map_err(at(format!("cannot read {}", path.display())))?;
-    let is_utf8 = std::str::from_utf8(&bytes).is_ok();
-    let (text, encoding, _) = if is_utf8 { UTF_8 } else { WINDOWS_1252 }.decode(&bytes);
-    if encoding == WINDOWS_1252 && bytes.utf8_chunks().any(|chunk| !chunk.valid().is_ascii()) {
-        let line = 1 + bytes.utf8_chunks().next().map_or(0, |chunk| chunk.valid().matches('\n').count());
-        return Err(Error(format!(
-            "{}:{line}: this line is not UTF-8, unlike other parts of the file",
-            path.display()
-        )));
+    // A few letters of Windows-1252 may happen to spell UTF-8, but hardly a whole line.
+    let (lines, is_utf8) = (|| bytes.split(|&byte| byte == b'\n'), |line: &[u8]| std::str::from_utf8(line).is_ok());
+    let is_windows = !is_utf8(&bytes) && lines().all(|line| line.is_ascii() || !is_utf8(line));
+    let (text, encoding, is_damaged) = if is_windows { WINDOWS_1252 } else { UTF_8 }.decode(&bytes);
+    if is_damaged {
+        let line = 1 + text.split('\u{fffd}').next().unwrap_or_default().matches('\n').count();
+        return Err(Error(format!("{}:{line}: this line is not {}, as others are", path.display(), encoding.name())));
     }
     if text.contains('\0') {
         return Err(Error(format!("{} is not a text file; save it as UTF-8 text", path.display())));
@@ -113,6 +112,9 @@ mod tests {
         for bytes in ["\u{feff}é’\r\n€".as_bytes(), &utf16, b"\xe9\x92\n\x80"] {
             assert_eq!(read(bytes).unwrap(), "é’\n€");
         }
-        assert!(read(b"caf\xc3\xa9\ncaf\xe9").unwrap_err().0.contains(":2: this line is not UTF-8"));
+        assert_eq!(read(b"\x84Spa\xdf\x93").unwrap(), "„Spaß“");
+        for mixed in [&b"caf\xc3\xa9\ncaf\xe9"[..], b"\xef\xbb\xbfa\ncaf\xe9"] {
+            assert!(read(mixed).unwrap_err().0.contains(":2: this line is not UTF-8"));
+        }
     }
 }

@@ -134,6 +134,12 @@ mod tests {
     }
 
     #[test]
+    fn nothing_that_may_be_data_is_taken_for_a_comment() {
+        assert_eq!(pairs("q,a,notes\n#1 in charts,b").unwrap(), [["#1 in charts", "b"]]);
+        assert!(read_records("f", "# id,name\n1,a\n2,b", &[]).unwrap_err().0.starts_with("f:1: this may be"));
+    }
+
+    #[test]
     fn errors_name_the_line() {
         for (text, expected) in [
             ("{\"q\": 1, \"a\": 1}\n\n{\"q\": 1}", "f:3: there is no `A`; the fields are q"),
@@ -142,8 +148,12 @@ mod tests {
             ("q,a\n\n\n1,2\n\n\nx, y,3", "f:7: the row is longer than the header"),
             ("q,a\n1,\"2\n3,4\n5,6", "f:2: a quote is opened here and never closed"),
             ("q,a\n# of days in a week,7", "f:2: this may be a comment or a row"),
+            ("q,a,notes\n# of days in a week,7", "f:2: this may be a comment or a row"),
             ("q,a,A\n1,2,3", "f:1: two columns are named `a`"),
-            ("question,a\n1,2", "f: expected JSON Lines, or CSV with a header that has q and A"),
+            (
+                "question,a\n1,2",
+                "f: expected JSON Lines, or CSV with a header that has q and A; its columns seem to be question, a",
+            ),
         ] {
             let error = pairs(text).unwrap_err().to_string();
             assert!(error.starts_with(expected), "{error}");

@@ -62,7 +62,8 @@ impl Tree {
         let (mut lines, mut stack) = (Vec::new(), Vec::from_iter(self.nodes.first().map(|_| (0, String::new(), ""))));
         while let Some((id, indent, branch)) = stack.pop() {
             let (node, mark) = (&self.nodes[id], if self.path.contains(&id) { "* " } else { "" });
-            lines.push(format!("{indent}{branch}{mark}{}  [{}]", node.label(), node.facts()));
+            let facts = Some(node.facts()).filter(|facts| !facts.is_empty()).map(|facts| format!("  [{facts}]"));
+            lines.push(format!("{indent}{branch}{mark}{}{}", node.label(), facts.unwrap_or_default()));
             let indent = indent + if branch == "├─ " { "│  " } else { &"   "[..branch.chars().count()] };
             for (from_end, &child) in children[id].iter().rev().enumerate() {
                 stack.push((child, indent.clone(), if from_end == 0 { "└─ " } else { "├─ " }));

@@ -94,8 +94,8 @@ impl<'a> ToolContext<'a> {
     /// Takes in what was changed in the folder, as far as the scope allows, and says what it does not.
     pub(crate) fn collect(&mut self) -> Result<String, String> {
         let Some(checkout) = self.checkout.take() else { return Ok(String::new()) };
-        let (mut changes, mut refusals) =
-            (self.harness.checkouts.give_back(checkout).map_err(|error| error.to_string())?, String::new());
+        let changes = self.harness.checkouts.give_back(checkout, &self.harness.settings.workspace);
+        let (mut changes, mut refusals) = (changes.map_err(|error| error.to_string())?, String::new());
         let mut check = |outcome: Result<(), String>| {
             outcome.map_err(|reason| refusals += &format!("\nA change was undone: {reason}.")).is_ok()
         };

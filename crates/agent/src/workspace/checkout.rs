@@ -44,11 +44,12 @@ impl Checkouts {
     }
 
     /// Gives what a command changed. Ignored files and new links are dropped, so that no other branch sees them.
-    pub(crate) fn give_back(&self, mut checkout: Checkout) -> Result<Changes> {
+    pub(crate) fn give_back(&self, mut checkout: Checkout, workspace: &Path) -> Result<Changes> {
         let root = checkout.path().to_owned();
         root.metadata().and_then(|it| restore_access(&root, &it)).map_err(at("cannot read the workspace back"))?;
         let known = checkout.holds.files().into_keys().map(str::to_owned);
-        let (wanted, mut present) = (listing::of_checkout(&root)?.into_iter().chain(known).collect(), BTreeSet::new());
+        let (wanted, mut present) =
+            (listing::of_checkout(&root, workspace)?.into_iter().chain(known).collect(), BTreeSet::new());
         let mut changes = Changes::new();
         checkout.scan(&root, &wanted, &mut present, &mut changes).map_err(at("cannot read the workspace back"))?;
         changes.extend(

@@ -30,7 +30,9 @@ fn bare(line: &str) -> String {
     let mut kept = " ".repeat(line[..line.len() - rest.len()].chars().count());
     for part in rest.split_inclusive(']') {
         let (before, duration) = part.split_at(part.rfind('[').filter(|_| part.ends_with(']')).unwrap_or(part.len()));
-        let is_duration = !duration.contains('(') && !before.contains(';');
+        // LPG writes `[D:1.0; C:1.0]`.
+        let is_duration =
+            !before.contains(';') && duration.chars().all(|c| c.is_ascii_digit() || "[]:;. DC".contains(c));
         kept += &before.replace(',', " ");
         kept +=
             &if is_duration { " ".repeat(duration.chars().count()) } else { duration.replace(['[', ']', ','], " ") };
@@ -64,23 +66,24 @@ fn steps(forms: &[Expr]) -> Result<Vec<PlanStep>> {
 /// Adds a line's actions, each with its time if it has one.
 fn read_line(line: &[Expr], steps: &mut Vec<(Option<f64>, PlanStep)>) -> Result<()> {
     let is_cost = |form: &Expr| matches!(form.list(), Ok([cost]) if number(cost).is_some());
-    let (mut rest, mut time) = (line, None);
+    // A line may start with `0:`, `1.`, `Step 1 :` or `Plan:`.
+    let mut words = line.iter().take(3).take_while(|form| form.word().is_ok());
+    let labelled = words.position(is_label).or(number(&line[0]).map(|_| 0));
+    let (label, mut rest) = line.split_at(labelled.map_or(0, |last| last + 1));
+    let is_counted = label.iter().any(|form| form.word().is_ok_and(|word| word.contains(|c: char| c.is_ascii_digit())));
+    if !label.is_empty() && !is_counted && rest.iter().all(|form| form.word().is_ok()) && !rest.is_empty() {
+        return Err(line[0].fault("expected an action; a `;` makes this line a comment"));
+    }
+    let mut time = label.iter().find_map(number).filter(|_| label.iter().any(is_label));
     while let [first, after @ ..] = rest {
-        let is_first = rest.len() == line.len();
         rest = after;
         let (name, arguments) = match (first.word(), after) {
             _ if is_cost(first) => continue,
             (Err(_), _) => first.call()?,
-            // As in `step 3:`.
-            (Ok("step" | "time"), [label, ..]) if is_label(label) => continue,
-            _ if number(first).is_some() && (is_first || is_label(first)) => {
-                time = number(first).filter(|_| is_label(first));
+            _ if is_label(first) => {
+                time = number(first);
                 continue;
             }
-            (Ok(_), next) if is_label(first) => match next.first().map(Expr::word) {
-                Some(Ok(_)) => return Err(first.fault("expected an action; a `;` makes this line a comment")),
-                _ => continue,
-            },
             (Ok(name), [list, after @ ..]) if list.list().is_ok() && !is_cost(list) => {
                 rest = after;
                 (name, list.list()?)
@@ -114,6 +117,8 @@ mod tests {
             "step    0: GO A B\n        1: WAIT\n        2: GO B C",
             "# Plan\n```\n1) (go a b)\n2. wait\n- (go b c)\n```",
             "(\n(go a b)\n(wait)\n(go b c))",
+            "Action 1: (go a b)\nStep 2 : (wait)\na3: go b c",
+            "(go a b)\n(wait)\n[go b c]",
             "Plan: [(go a b), (wait), (go b c)]",
         ] {
             assert_eq!(parse_plan("", text).as_ref(), Ok(&expected), "{text}");

@@ -49,7 +49,8 @@ fn api(root: &Value, item: &Value, operation: &Value) -> Result<Api, String> {
         let mut schema = Table::new();
         merge(&mut schema, resolver.inline(schema_of(parameter))?);
         schema.extend(parameter.get("description").map(|text| ("description".into(), text.clone())));
-        let required = Vec::from_iter((parameter["required"] == true || parameter["in"] == "path").then_some(name));
+        let is_required = parameter["required"] == true || parameter["required"] == "yes" || parameter["in"] == "path";
+        let required = Vec::from_iter(is_required.then_some(name));
         merge(&mut parameters, json!({"properties": {name: schema}, "required": required}));
     }
     let mut responses = operation["responses"].as_object().into_iter().flatten();

@@ -16,9 +16,13 @@ static ANNOUNCED: LazyLock<Regex> = LazyLock::new(|| {
 /// A minus right after a digit is a subtraction or a range.
 static NUMBER: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?:\B([-−–])[$€£]?)?([0-9]{1,3}(?:,[0-9]{3})+\b|[0-9]+|\B)(?:\.([0-9]+))?(/[0-9]+)?"));
-/// A number with nothing about it that could be read in two ways.
-static PLAIN_NUMBER: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"^[-−–+]?[$€£]? ?([1-9][0-9]{0,2}(,[0-9]{3})+|[0-9]*)(\.[0-9]+|/[0-9]+)? ?[%€°]?\.?$"));
+/// Digits with whatever joins them into one number in some country.
+static DIGITS: LazyLock<Regex> = LazyLock::new(|| pattern(r"[0-9]+(?:[.,/'\p{Zs}][0-9]+)*(?:[eE][+-]?[0-9]+)?"));
+/// Such digits, if they can be read in only one way.
+static PLAIN_DIGITS: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"^(?:[1-9][0-9]{0,2}(?:,[0-9]{3})+|[0-9]+)(?:[./][0-9]+)?$"));
+/// A spreadsheet's error, an accountant's negative number, and a dash that may be a bullet.
+static UNCLEAR_CELL: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(?:#\p{L}|\([0-9.,]+\)$|[-−–] )"));
 static LETTER: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"^\W*([A-Ja-j])\W*$|\(([A-Ja-j])\)|^\W*([A-J])[.:)]|\b([A-J])\W*$"));
 /// Without an announcement, a leading "A" or "I" may be a word.
@@ -60,16 +64,21 @@ impl Reader {
         }
     }
 
-    /// The answer in a data set's field. A number that stands alone is read whole or not at all.
+    /// The answer in a data set's field. A number is read whole or not at all.
     pub(super) fn gold(&self, text: &str) -> Option<String> {
         let reader = Self { extract: None, ..*self };
-        let part = reader.announced(text).unwrap_or(text).trim();
-        let has_words = part.contains(char::is_alphabetic) && !part.starts_with('#');
-        match (self.grader, part.parse::<f64>()) {
-            (Grader::Number, Ok(number)) if part.contains(['e', 'E']) => reader.answer(&number.to_string()),
-            (Grader::Number, _) if !has_words && !PLAIN_NUMBER.is_match(part) => None,
-            _ => reader.answer(text),
+        if matches!(self.grader, Grader::Number) {
+            let announced = reader.announced(text);
+            let part = announced.unwrap_or(text).trim();
+            if let Some(number) = part.parse::<f64>().ok().filter(|_| part.contains(['e', 'E'])) {
+                return reader.answer(&number.to_string());
+            }
+            let digits = if announced.is_some() { DIGITS.find(part) } else { DIGITS.find_iter(part).last() }?;
+            if !PLAIN_DIGITS.is_match(digits.as_str()) || UNCLEAR_CELL.is_match(part) {
+                return None;
+            }
         }
+        reader.answer(text)
     }
 }
 
@@ -112,10 +121,29 @@ mod tests {
     #[test]
     fn a_gold_number_is_read_whole_or_refused() {
         let gold = |text| Reader { grader: Grader::Number, extract: None }.gold(text);
-        for (text, expected) in [("1,250.50", "1250.5"), ("1.25E+03", "1250"), ("1e-6", "0.000001"), ("–7 %", "-7")] {
+        for (text, expected) in [
+            ("1,250.50", "1250.5"),
+            ("1.25E+03", "1250"),
+            ("1e-6", "0.000001"),
+            ("–7 %", "-7"),
+            ("The answer is **₹42**!", "42"),
+        ] {
             assert_eq!(gold(text).as_deref(), Some(expected));
         }
-        for text in ["1250,5", "0,125", "1 250", "1.250,50", "1 1/2", "#DIV/0!", "(7)", "So #### 2,5", ""] {
+        for text in [
+            "1250,5",
+            "0,125",
+            "1 250",
+            "1.250,50",
+            "1 1/2",
+            "#DIV/0!",
+            "(7)",
+            "2,5 kg",
+            "1,5E+03",
+            "- 5",
+            "So #### 2,5",
+            "",
+        ] {
             assert_eq!(gold(text), None, "{text}");
         }
     }

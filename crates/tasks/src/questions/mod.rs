@@ -113,7 +113,9 @@ impl Questions {
                 prompt: template::fill_with(&template, field),
             };
             let golds: Vec<_> = record.items(&answer).into_iter().filter_map(|gold| reader.gold(&gold)).collect();
-            if golds.is_empty() {
+            if record.items(&answer).concat().trim().is_empty() {
+                return Err(record.error(format!("`{answer}` is empty")));
+            } else if golds.is_empty() {
                 let gold = record.get(&answer).unwrap_or_default();
                 let advice = if matches!(grader, Grader::Number) { "; write a number as in 1250.5" } else { "" };
                 return Err(record.error(format!("the grader finds no answer in `{gold}`{advice}")));
