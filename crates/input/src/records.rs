@@ -162,6 +162,14 @@ mod tests {
 
     proptest! {
         #[test]
+        fn any_text_gives_rows_from_within_it_or_an_error(text in "([,;\t\"# \né1]|q|a|//){0,40}", named: bool) {
+            for record in read_records("f", &text, if named { &["q"] } else { &[] }).unwrap_or_default() {
+                prop_assert!((2..=text.lines().count()).contains(&record.place[2..].parse().unwrap()));
+                prop_assert!(record.fields.values().all(|value| !value.contains('\0')));
+            }
+        }
+
+        #[test]
         fn written_rows_come_back(rows in prop::collection::vec(["[a-z][a-z,;\"\n é]{0,6}[a-z]", "[0-9]"], 0..5), separator in 0..4usize) {
             let mut writer = csv::WriterBuilder::new().delimiter(b",;\t|"[separator]).from_writer(Vec::new());
             writer.write_record(["q", "a"]).unwrap();

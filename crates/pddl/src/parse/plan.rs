@@ -125,6 +125,15 @@ mod tests {
         }
     }
 
+    proptest::proptest! {
+        #[test]
+        fn no_other_line_costs_an_action_its_place(noise in r"([-*#:;,.()\[\] \n1é]|step|go){0,30}") {
+            if let Ok(steps) = parse_plan("", &format!("(first)\n{noise}\n(last)")) {
+                proptest::prop_assert_eq!([&*steps[0].name, &*steps[steps.len() - 1].name], ["first", "last"]);
+            }
+        }
+    }
+
     #[test]
     fn prose_is_no_plan() {
         let error = parse_plan("p", "\n ff: found legal plan as follows").unwrap_err().to_string();
