@@ -30,8 +30,9 @@ test: test-python test-rust
 test-rust: install
 	cargo test --release --locked --workspace --exclude branchwise-python
 
+# Two files at a time. OpenMP must not spin against the other one, or against a build.
 test-python: install .venv/.dev
-	$(BIN)/python -m pytest
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n 2 --dist loadfile
 
 lint: install .venv/.dev
 	cargo fmt --all --check
