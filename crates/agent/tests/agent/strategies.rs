@@ -1,11 +1,10 @@
 //! Tools, strategies and endings, with a scripted model.
 
-mod support;
-
 use branchwise_agent::{Stop, Strategy};
 use branchwise_search::{Algorithm, Settings};
 use serde_json::json;
-use support::{BUG, FIXED, Project, assert_each_has, call, edit, in_order, scripted, shell};
+
+use crate::support::{BUG, FIXED, Project, assert_each_has, call, edit, in_order, scripted, shell};
 
 /// Its favourite first step breaks the code beyond its own repair.
 fn misled(prompt: &str) -> Vec<String> {

@@ -1,5 +1,4 @@
 //! A scripted model, and a small project with a bug.
-#![allow(dead_code)]
 
 use std::path::Path;
 use std::sync::{Arc, Mutex};

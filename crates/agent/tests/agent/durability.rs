@@ -1,7 +1,5 @@
 //! Irreversible calls, and resuming from every point of the journal.
 
-mod support;
-
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
@@ -9,7 +7,8 @@ use async_trait::async_trait;
 use branchwise_agent::{Contract, Effect, Question, Stop, Strategy, Supervisor, Tool, ToolContext};
 use branchwise_input::Table;
 use serde_json::json;
-use support::{BUG, FIXED, Project, Scripted, call, edit, scripted, shell};
+
+use crate::support::{BUG, FIXED, Project, Scripted, call, edit, scripted, shell};
 
 /// Counts its calls. As a supervisor it approves or declines all, and knows whether a call took effect.
 struct Mail {

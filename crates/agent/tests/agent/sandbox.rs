@@ -1,12 +1,11 @@
 //! What a model's commands cannot do. Every target here is the test's own.
 
-mod support;
-
 use std::os::unix::fs::PermissionsExt;
 
 use branchwise_agent::{Ending, Limits, Sandbox, Strategy};
 use serde_json::json;
-use support::{Project, assert_each_has, call, shell};
+
+use crate::support::{Project, assert_each_has, call, shell};
 
 #[tokio::test]
 async fn a_hang_a_memory_hog_a_crowd_and_a_flood_are_stopped() {
@@ -103,7 +102,7 @@ async fn a_toolchain_runs_once_it_may_be_read() {
     std::fs::create_dir_all(program.parent().unwrap()).unwrap();
     std::fs::copy("/bin/true", &program).unwrap();
     project.settings.verify = "checker".into();
-    let model = support::in_order(Vec::new());
+    let model = crate::support::in_order(Vec::new());
     let refusal = project.run_with(&model, &[], None).await.err().unwrap().to_string();
     assert!(refusal.contains("the verifier cannot run in the sandbox"), "{refusal}");
     (project.settings.read, project.settings.out) =
