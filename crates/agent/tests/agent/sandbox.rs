@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use branchwise_agent::{Ending, Limits, Sandbox, Strategy};
 use serde_json::json;
 
-use crate::support::{Project, assert_each_has, call, shell};
+use crate::support::{Project, assert_each_has, call, in_order, shell};
 
 #[tokio::test]
 async fn a_hang_a_memory_hog_a_crowd_and_a_flood_are_stopped() {
@@ -102,7 +102,7 @@ async fn a_toolchain_runs_once_it_may_be_read() {
     std::fs::create_dir_all(program.parent().unwrap()).unwrap();
     std::fs::copy("/bin/true", &program).unwrap();
     project.settings.verify = "checker".into();
-    let model = crate::support::in_order(Vec::new());
+    let model = in_order(Vec::new());
     let refusal = project.run_with(&model, &[], None).await.err().unwrap().to_string();
     assert!(refusal.contains("the verifier cannot run in the sandbox"), "{refusal}");
     (project.settings.read, project.settings.out) =
