@@ -5,7 +5,9 @@ from pathlib import Path
 
 import branchwise as bw
 import pytest
+from agent_project import BUG, CHECK, VERIFY
 from mock_server import MockServer
+from scripted_server import in_order, scripted
 
 ROOT = Path(__file__).parents[2]
 SMOL = "HuggingFaceTB/SmolLM2-135M"
@@ -58,3 +60,28 @@ def command(tmp_path):
         return done
 
     return run
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """A workspace with a bug. Agents keep their runs beside it, not in the user's home."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    folder = tmp_path / "my project"
+    folder.mkdir()
+    (folder / "shapes.py").write_text(BUG)
+    (folder / "check.py").write_text(CHECK)
+    return folder
+
+
+@pytest.fixture
+def act(project):
+    """Runs an agent whose model makes these calls in order, or follows `script`. The result has its `prompts`."""
+
+    def act(*calls, script=None, goal="Fix area.", **settings):
+        settings = {"workspace": project, "verify": VERIFY, "strategy": "react"} | settings
+        with scripted(script or in_order(*calls)) as server, bw.Engine.connect(server.url) as engine:
+            result = bw.agent(goal, engine, **settings)
+        result.prompts = server.prompts
+        return result
+
+    return act
