@@ -127,7 +127,10 @@ pub(crate) fn run_agents(
         prepared.push((settings, branches.as_ref().map(PythonEnvironment::new).transpose()?));
     }
     start_blocking(future, async move {
-        let (encoders, seats) = (Arc::new(LocalEncoders::new("auto")), Semaphore::new(concurrency.min(prepared.len())));
+        let info = model.0.info();
+        let is_on_server = info.device.contains("://");
+        let encoders = Arc::new(LocalEncoders::new(if is_on_server { "auto" } else { &info.device }));
+        let seats = Semaphore::new(concurrency.min(prepared.len()));
         let run = async |(settings, environment): (_, Option<PythonEnvironment>)| {
             let _seat = seats.acquire().await;
             let agent = match environment {

@@ -172,6 +172,29 @@ def make(folder, family, auto=transformers.AutoModelForCausalLM, stored=torch.bf
     return Reference(folder, model.eval(), tokenizer)
 
 
+def make_encoder(folder, family, auto=transformers.AutoModel):
+    """Saves a random encoder, whose weights are large enough for every part to matter."""
+    tokenizer = make_tokenizer(sentencepiece=False)
+    # MPNet takes token 1 for padding, so another one ends a text.
+    tokenizer.backend_tokenizer.post_processor = processors.TemplateProcessing(
+        "<s> $A <extra_0>", "<s> $A <extra_0> $B:1 <extra_0>:1", special_tokens=[("<s>", 0), ("<extra_0>", 3)]
+    )
+    tokenizer.chat_template, tokenizer.sep_token, tokenizer.model_max_length = None, "<extra_0>", 150
+    sizes = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 3, "max_position_embeddings": 160}
+    sizes |= {"hidden_dim" if family == "distilbert" else "intermediate_size": 40, "vocab_size": len(tokenizer)}
+    torch.manual_seed(0)
+    model = auto.from_config(transformers.AutoConfig.for_model(family, pad_token_id=2, num_labels=1, **sizes))
+    with torch.no_grad():
+        for name, parameter in model.named_parameters():
+            parameter.normal_(1.0 if name.lower().endswith("norm.weight") else 0.0, 0.25)
+    model.save_pretrained(folder)
+    has_types = family in ("bert", "roberta", "xlm-roberta")
+    tokenizer.init_kwargs["model_input_names"] = ["input_ids", "attention_mask"] + ["token_type_ids"] * has_types
+    tokenizer.model_input_names = tokenizer.init_kwargs["model_input_names"]
+    tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
 def adapt(model, folder, **settings):
     """Saves a LoRA adapter that changes the model, and gives the model with it."""
     model = peft.get_peft_model(model, peft.LoraConfig(r=4, lora_alpha=6, **settings))

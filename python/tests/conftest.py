@@ -1,3 +1,4 @@
+import os
 import signal
 import subprocess
 import sys
@@ -11,6 +12,10 @@ from scripted_server import in_order, scripted
 
 ROOT = Path(__file__).parents[2]
 SMOL = "HuggingFaceTB/SmolLM2-135M"
+
+# `make test-card` runs these folders, each under `tools/with-card`.
+if "BRANCHWISE_STAND_IN" not in os.environ:
+    collect_ignore = ["on_card", "on_hollow_card"]
 
 # A shell starts a background job with Ctrl-C ignored, and some tests send it.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -32,10 +32,10 @@ class Served:
 
 
 @contextmanager
-def serving(model, *flags, key=""):
+def serving(model, *flags, key="", device="cpu"):
     """The model is served as "m"."""
     program = Path(sys.executable).with_name("branchwise")
-    arguments = [program, "serve", "--model", model, "--served-name", "m", "--port", "0", "--device", "cpu", *flags]
+    arguments = [program, "serve", "--model", model, "--served-name", "m", "--port", "0", "--device", device, *flags]
     variables = os.environ | {"BRANCHWISE_API_KEY": key}
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True, env=variables) as process:
         try:

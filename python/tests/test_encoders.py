@@ -6,12 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import branchwise as bw
 import numpy
 import pytest
-import torch
 import transformers
-from checkpoints import TEXT, make_tokenizer
+from checkpoints import TEXT, make_encoder
 from sentence_transformers import CrossEncoder, SentenceTransformer
 from sentence_transformers.sentence_transformer.modules import Normalize, Pooling, Transformer
-from tokenizers import processors
 
 TEXTS = ["The red block.", "", TEXT * 9, "the table", "Größe 東京 😀\tnaïve", "The blue block is on the table.", "yes"]
 FAMILIES = ["bert", "distilbert", "roberta", "xlm-roberta", "mpnet"]
@@ -22,37 +20,9 @@ def assert_close(ours, theirs):
     numpy.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-4)
 
 
-@pytest.fixture(scope="module")
-def tokenizer():
-    tokenizer = make_tokenizer(sentencepiece=False)
-    # MPNet takes token 1 for padding, so another one ends a text.
-    tokenizer.backend_tokenizer.post_processor = processors.TemplateProcessing(
-        "<s> $A <extra_0>", "<s> $A <extra_0> $B:1 <extra_0>:1", special_tokens=[("<s>", 0), ("<extra_0>", 3)]
-    )
-    tokenizer.chat_template, tokenizer.sep_token, tokenizer.model_max_length = None, "<extra_0>", 150
-    return tokenizer
-
-
 @pytest.fixture
-def network(tmp_path, tokenizer):
-    """Saves a random network, whose weights are large enough for every part to matter."""
-
-    def save(family, auto=transformers.AutoModel):
-        sizes = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 3, "max_position_embeddings": 160}
-        sizes |= {"hidden_dim" if family == "distilbert" else "intermediate_size": 40, "vocab_size": len(tokenizer)}
-        torch.manual_seed(0)
-        model = auto.from_config(transformers.AutoConfig.for_model(family, pad_token_id=2, num_labels=1, **sizes))
-        with torch.no_grad():
-            for name, parameter in model.named_parameters():
-                parameter.normal_(1.0 if name.lower().endswith("norm.weight") else 0.0, 0.25)
-        model.save_pretrained(tmp_path / "network")
-        has_types = family in ("bert", "roberta", "xlm-roberta")
-        tokenizer.init_kwargs["model_input_names"] = ["input_ids", "attention_mask"] + ["token_type_ids"] * has_types
-        tokenizer.model_input_names = tokenizer.init_kwargs["model_input_names"]
-        tokenizer.save_pretrained(tmp_path / "network")
-        return str(tmp_path / "network")
-
-    return save
+def network(tmp_path):
+    return lambda family, auto=transformers.AutoModel: make_encoder(tmp_path / "network", family, auto)
 
 
 @pytest.fixture

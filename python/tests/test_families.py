@@ -5,7 +5,7 @@ import pytest
 import torch
 import transformers
 from checkpoints import FAMILIES, TEXT, adapt, make
-from comparing import CASES, PROMPTS, SHARED, answers, expected
+from comparing import CASES, PROMPTS, SHARED, answers, assert_a_bad_number_stays_in_its_sequence, expected
 
 KINDS = ["gemma3", "phi3", "olmo2", "smollm3", "granite4", "mixtral", "qwen3-moe", "gpt-oss", "qwen3.5"]
 
@@ -34,6 +34,30 @@ def test_rejected_drafts_leave_no_trace(family, tmp_path):
         for prompt in (SHARED, SHARED[:-40], SHARED[:-90]):
             assert engine.generate(prompt, max_tokens=60)[0].token_ids == reference.greedy(prompt, 60)
         assert engine.stats()["tokens_drafted"] > 0
+
+
+def test_a_branch_from_text_whose_recurrent_inputs_are_gone_is_computed_again(tmp_path):
+    # Only a model whose inputs take far more room than its keys forgets them.
+    reference = make(tmp_path, "qwen3.5", linear_num_value_heads=16, linear_value_head_dim=64)
+    first, *others = ([*range(start, start + 100)] * 3 for start in (10, 20, 30, 40))
+    with bw.Engine(tmp_path, device="cpu", kv_cache="1300 tokens", batch_tokens=40) as engine:
+        for prompt in (first, *others):
+            engine.score(prompt, [[4]])
+        before = engine.stats()
+        branch = [*first[:130], 5]
+        assert engine.score(branch, [[4]])[0].logprob == pytest.approx(reference.logprobs(branch)[-1, 4], abs=1e-3)
+        assert 1 < engine.stats()["tokens_computed"] - before["tokens_computed"] <= 131
+        assert engine.stats()["tokens_evicted"] == 0
+
+
+@pytest.mark.parametrize("family", ["mistral-window", "qwen3.5-moe"])
+@pytest.mark.parametrize(
+    ("kernel", "settings"),
+    [("", {}), ("avx2", {}), ("libtorch", {}), ("", {"dtype": "bf16"}), ("", {"quantize": "int8"})],
+)
+def test_a_bad_number_stays_in_its_sequence(family, kernel, settings, tmp_path, monkeypatch):
+    monkeypatch.setenv("BRANCHWISE_KERNEL", kernel)
+    assert_a_bad_number_stays_in_its_sequence(tmp_path, family, 0.3 if settings else 1e-3, device="cpu", **settings)
 
 
 @pytest.mark.parametrize("family", KINDS)

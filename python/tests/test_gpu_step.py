@@ -11,6 +11,7 @@ import branchwise as bw
 import pytest
 from branchwise._kernels import interpreter
 from checkpoints import TEXT, make
+from comparing import ask_together, expected_together, random_tree
 
 REAL_LAUNCH = interpreter.launch
 
@@ -20,35 +21,14 @@ def interpreted(monkeypatch):
     monkeypatch.setenv("BRANCHWISE_KERNEL", "interpreter-unchecked")
 
 
-def random_tree(rng, size):
-    """Texts of which each continues a part of an earlier one. They repeat themselves, which invites drafts."""
-    texts = [TEXT[:90]]
-    while len(texts) < size:
-        stem, start = rng.choice(texts), rng.randrange(100)
-        texts.append(stem[: rng.randrange(1, len(stem) + 1)] + TEXT[start : start + rng.randrange(1, 60)])
-    return texts
-
-
-def ask_together(engine, texts, **sampling):
-    async def ask():
-        scores = [engine.aio.score(text, [" red", " blue block"]) for text in texts]
-        replies = [engine.aio.generate(text, max_tokens=6, **sampling) for text in texts[:4]]
-        return await asyncio.gather(asyncio.gather(*scores), asyncio.gather(*replies))
-
-    scores, replies = asyncio.run(ask())
-    return [it.logprob for pair in scores for it in pair], [it.token_ids for each in replies for it in each]
-
-
 @pytest.mark.parametrize(("family", "head_size"), [("llama-biased", 80), ("qwen3", 16)])
 def test_random_trees_with_eviction_and_drafts_equal_transformers(family, head_size, tmp_path, interpreted):
     reference = make(tmp_path, family, head_dim=head_size)
     texts = random_tree(random.Random(head_size), 10)
-    scores = [reference.score(text, ending) for text in texts for ending in (" red", " blue block")]
     room = max(len(reference.tokenizer.encode(text)) for text in texts) + 30
     with bw.Engine(tmp_path, kv_cache=f"{room} tokens") as engine:
         assert engine.info["kernels"] == "interpreter"
-        got = ask_together(engine, texts)
-        assert got == (pytest.approx(scores, abs=1e-3), [reference.greedy(text, 6) for text in texts[:4]])
+        assert ask_together(engine, texts) == expected_together(reference, texts)
         stats = engine.stats()
     assert stats["tokens_evicted"] > 0
     assert stats["tokens_drafted"] > 0
@@ -59,11 +39,9 @@ def test_random_trees_with_eviction_and_drafts_equal_transformers(family, head_s
 def test_each_kind_of_layer_equals_transformers(family, tmp_path, interpreted):
     reference = make(tmp_path, family)
     texts = random_tree(random.Random(1), 3)
-    scores = [reference.score(text, ending) for text in texts for ending in (" red", " blue block")]
     with bw.Engine(tmp_path, kv_cache="1024 tokens") as engine:
         assert engine.info["kernels"] == "interpreter"
-        replies = [reference.greedy(text, 6) for text in texts]
-        assert ask_together(engine, texts) == (pytest.approx(scores, abs=1e-3), replies)
+        assert ask_together(engine, texts) == expected_together(reference, texts)
 
 
 def test_sampling_under_a_constraint_equals_that_of_the_cpu(tiny_llama, tiny, interpreted):
@@ -163,6 +141,29 @@ def test_a_step_that_runs_out_of_memory_shrinks_and_the_engine_lives(tiny_llama,
             engine.score("A", " red")
         most_rows = 3
         assert engine.score("A", " red")[0].logprob == pytest.approx(tiny_llama.score("A", " red"), abs=1e-3)
+
+
+def test_a_request_that_cannot_be_answered_fails_alone(tiny_llama, interpreted, monkeypatch):
+    def launch(kernel, dtype, constants, programs, arguments):
+        sizes = {name: value for name, _, value in arguments}
+        # Only a request for every log-probability has so many answers.
+        if kernel == "read_logits" and sizes["answers"][1] > 1000:
+            raise RuntimeError("it is too much")
+        if kernel == "gate" and sizes["rows"] == 17:
+            raise RuntimeError("it is unlucky")
+        REAL_LAUNCH(kernel, dtype, constants, programs, arguments)
+
+    async def ask(engine):
+        calls = [engine.aio.score("A", " red"), engine.aio.next_token_logprobs("A"), engine.aio.score("B", " red")]
+        return await asyncio.gather(*calls, return_exceptions=True)
+
+    monkeypatch.setattr(interpreter, "launch", launch)
+    with bw.Engine(tiny_llama.folder, kv_cache="1024 tokens") as engine:
+        with pytest.raises(bw.BranchwiseError, match="it is unlucky"):
+            engine.score(list(range(17)), [[4]])
+        [first], failure, [last] = asyncio.run(ask(engine))
+    assert "it is too much" in str(failure)
+    assert [first.logprob, last.logprob] == pytest.approx([tiny_llama.score(text, " red") for text in "AB"], abs=1e-3)
 
 
 OLD_DRIVER = """

@@ -1,4 +1,4 @@
-"""Each GPU kernel, run by the interpreter, against plain torch."""
+"""The GPU's kernels for a dense layer, run by the interpreter, against plain torch."""
 
 import math
 import os
@@ -7,55 +7,14 @@ from dataclasses import dataclass
 
 import pytest
 import torch
-
-tl = pytest.importorskip("triton.language")
-
-from branchwise._kernels.interpreter import launch  # noqa: E402
-
-DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16}
-TYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()} | {torch.int32: "i32", torch.float64: "f64"}
-TOLERANCES = {"f32": 2e-5, "bf16": 1e-2, "f16": 2e-3}
+import triton.language as tl
+from branchwise._kernels.interpreter import launch
+from launching import DTYPES, argument, assert_close, head_block, ints, nans, random, rms_norm, run
 
 
 @pytest.fixture(autouse=True)
 def seed():
     torch.manual_seed(0)
-
-
-def argument(name, value):
-    if isinstance(value, torch.Tensor):
-        assert value.is_contiguous()
-        return name, f"*{TYPE_NAMES[value.dtype]}", (value.data_ptr(), value.nbytes)
-    return name, "f32" if isinstance(value, float) else "i32", value
-
-
-def run(kernel, dtype, constants, programs, **arguments):
-    launch(kernel, dtype, constants, math.ceil(programs), [argument(name, value) for name, value in arguments.items()])
-
-
-def ints(values):
-    return torch.tensor(values, dtype=torch.int32)
-
-
-def random(dtype, *shape):
-    return torch.randn(shape).to(DTYPES[dtype])
-
-
-def nans(dtype, *shape):
-    return torch.full(shape, math.nan, dtype=DTYPES[dtype])
-
-
-def assert_close(actual, expected, dtype):
-    tolerance = TOLERANCES[dtype]
-    torch.testing.assert_close(actual.double(), expected.double(), atol=tolerance, rtol=tolerance, equal_nan=True)
-
-
-def head_block(head_size):
-    return next(block for block in (32, 64, 128, 256) if block >= head_size)
-
-
-def rms_norm(x):
-    return x.double() * (x.double().square().mean(-1, keepdim=True) + 1e-5).rsqrt()
 
 
 @dataclass
@@ -333,121 +292,6 @@ def test_gate(dtype, activation, slope, limit, up_offset):
     options = {"activation": activation, "slope": slope, "limit": limit, "up_offset": up_offset}
     run("gate", dtype, {}, 2 * 2, gate_up=gate_up, output=output, rows=rows, width=width, **options)
     assert_close(output, activated * (ups + up_offset), dtype)
-
-
-LAST_UNIFORM = 1 - 2**-53
-
-
-@dataclass
-class Question:
-    row: int = 0
-    token: int = -1
-    mask: int = -1
-    top_k: int = 0
-    uniform: float = 0.0
-    temperature: float = 0.0
-    top_p: float = 1.0
-
-
-def read_logits(logits, questions, allowed=None):
-    """The tokens and their log-probabilities. `allowed` is [mask, vocabulary], and all padding is misleading."""
-    rows, vocab_size = logits.shape
-    padded = torch.cat([logits, torch.tensor([math.nan, 1e4, math.inf]).to(logits.dtype).expand(rows, 3)], dim=1)
-    mask_words = math.ceil(vocab_size / 32)
-    bits = torch.ones(1 if allowed is None else len(allowed), mask_words * 32, dtype=torch.int64)
-    bits[:, :vocab_size] = 0 if allowed is None else allowed
-    answers = nans("f32", len(questions), 2)
-    run(
-        "read_logits",
-        TYPE_NAMES[logits.dtype],
-        {},
-        len(questions),
-        logits=padded,
-        questions=ints([[it.row, it.token, it.mask, it.top_k] for it in questions]),
-        numbers=torch.tensor([[it.uniform, it.temperature, it.top_p, 0] for it in questions], dtype=torch.float64),
-        masks=(bits.view(-1, mask_words, 32) << torch.arange(32)).sum(2).int(),
-        answers=answers,
-        vocab_size=vocab_size,
-        stride=vocab_size + 3,
-        mask_words=mask_words,
-    )
-    return answers[:, 0].long().tolist(), answers[:, 1]
-
-
-def plain_choice(logits, question, allowed):
-    if question.token >= 0:
-        return question.token
-    logits = logits[question.row].double()
-    if question.mask >= 0:
-        logits = logits.masked_fill(~allowed[question.mask], -math.inf)
-    if question.temperature == 0:
-        return int(logits.argmax())
-    chances = ((logits - logits.max()) / question.temperature).softmax(0)
-    tokens = torch.arange(len(logits))
-    if question.top_k > 0 or question.top_p < 1:
-        tokens = logits.argsort(descending=True, stable=True)[: question.top_k or None]
-        chances = chances[tokens]
-        chances = chances[chances.cumsum(0) - chances < question.top_p * chances.sum()]
-    sums = chances.cumsum(0)
-    return int(tokens[torch.searchsorted(sums, question.uniform * sums[-1], right=True)])
-
-
-@pytest.mark.parametrize(("dtype", "vocab_size"), [("f32", 1), ("f32", 259), ("f16", 259), ("bf16", 4096 + 77)])
-def test_tokens_and_their_log_probabilities(dtype, vocab_size):
-    # The second row is full of ties.
-    logits = torch.stack([3 * random(dtype, vocab_size), random(dtype, vocab_size).round()])
-    allowed = torch.rand(2, vocab_size) < torch.tensor([[0.5], [0.02]])
-    allowed[:, -1] = True
-    settings = [
-        {"token": vocab_size - 1},
-        {},
-        {"temperature": 1.0},
-        {"temperature": 1e-30},
-        {"temperature": 1e-30, "top_k": 3},
-        {"temperature": 0.7, "top_k": 1},
-        {"temperature": 2.0, "top_k": 20},
-        {"temperature": 2.0, "top_k": 10**6},
-        {"temperature": 0.7, "top_p": 0.9},
-        {"temperature": 1.0, "top_p": 1e-9},
-        {"temperature": 1.5, "top_k": 40, "top_p": 0.63},
-    ]
-    questions = [
-        Question(row=row, mask=mask, uniform=float(torch.rand(())), **setting)
-        for setting in settings
-        for row, mask in [(0, -1), (0, 1), (1, -1), (1, 0)]
-    ]
-    tokens, logprobs = read_logits(logits, questions, allowed)
-    assert tokens == [plain_choice(logits, question, allowed) for question in questions]
-    assert_close(logprobs, logits.double().log_softmax(1)[[it.row for it in questions], tokens], "f32")
-
-
-@pytest.mark.parametrize(
-    ("setting", "first", "last"),
-    [({}, 1, 6), ({"top_k": 3}, 1, 4), ({"top_p": 0.5}, 1, 2), ({"top_p": 0.51}, 1, 4), ({"top_k": 7}, 1, 6)],
-)
-def test_the_ends_of_a_draw_are_tokens_with_a_chance(setting, first, last):
-    logits = torch.tensor([[-math.inf, 2, 2, 9, 2, -500, 2, -500, 9]])
-    questions = [Question(mask=0, uniform=uniform, temperature=1.0, **setting) for uniform in (0.0, LAST_UNIFORM)]
-    assert read_logits(logits, questions, allowed=logits < 9)[0] == [first, last]
-
-
-def test_neighbouring_floats_are_told_apart():
-    logits = torch.tensor([[1.0, 1 + 2**-23, 1.0, -3e38]])
-    assert read_logits(logits, [Question(uniform=0.9, temperature=1.0, top_k=1)])[0] == [1]
-
-
-def test_broken_logits_give_an_allowed_token_and_nan():
-    logits = torch.randn(4, 70)
-    logits[0] = math.nan
-    logits[1, 5] = math.nan
-    logits[2, 9] = math.inf
-    logits[3, 1:] = -math.inf
-    logits[3, 0] = math.nan
-    settings = [{}, {"temperature": 1.0}, {"temperature": 1.0, "top_k": 5, "top_p": 0.5}]
-    questions = [Question(row=row, mask=0, uniform=0.5, **setting) for row in range(4) for setting in settings]
-    tokens, logprobs = read_logits(logits, questions, allowed=torch.arange(70)[None] >= 3)
-    assert all(3 <= token < 70 for token in tokens)
-    assert logprobs.isnan().all()
 
 
 def gate_arguments(gate_up, output):

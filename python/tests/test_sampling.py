@@ -6,6 +6,7 @@ import branchwise as bw
 import pytest
 import torch
 from checkpoints import make
+from comparing import every_kind_of_answer
 from plain_server import plain_server
 
 PROMPT = "the red block is"
@@ -41,6 +42,13 @@ def test_min_p_keeps_the_tokens_near_the_likeliest(tiny, tiny_llama):
     chances = tiny_llama.logprobs(tiny.encode(PROMPT))[-1].exp()
     replies = tiny.generate(PROMPT, max_tokens=1, temperature=1, min_p=0.3, n=500, seed=0, ignore_eos=True)
     assert {it.token_ids[0] for it in replies} == set((chances >= 0.3 * chances.max()).nonzero()[:, 0].tolist())
+
+
+def test_our_cpu_kernel_answers_as_libtorch_does(tiny, tiny_llama, monkeypatch):
+    monkeypatch.setenv("BRANCHWISE_KERNEL", "libtorch")
+    with bw.Engine(tiny_llama.folder, device="cpu") as plain:
+        tokens, numbers = every_kind_of_answer(plain)
+    assert every_kind_of_answer(tiny) == (tokens, pytest.approx(numbers, abs=1e-4))
 
 
 def test_a_streams_pieces_add_up_to_the_completions(tiny):

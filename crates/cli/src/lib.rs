@@ -118,7 +118,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>, registry: Registry) -
 
 /// All the built-in kinds of task, with encoders on the default device.
 pub fn registry() -> Registry {
-    branchwise_tasks::registry_with(std::sync::Arc::new(branchwise_infer::LocalEncoders::new("auto")))
+    branchwise_tasks::registry_with(|device| std::sync::Arc::new(branchwise_infer::LocalEncoders::new(device)))
 }
 
 /// Sends the engine's notices to stderr. `BRANCHWISE_LOG` sets the level.

@@ -79,7 +79,7 @@ impl Experiment {
     }
 
     pub(crate) fn set_up(&self, registry: &Registry) -> Result<Setup> {
-        let (task, files) = files_read_by(|| registry.load(&self.kind, &self.task, &self.base));
+        let (task, files) = files_read_by(|| registry.load_on(self.device(), &self.kind, &self.task, &self.base));
         let task = task.map_err(at(format!("{}: [task]", self.source)))?;
         let preview = Preview {
             problems: self.problems(&task)?,
@@ -117,6 +117,15 @@ impl Experiment {
         match setup.preview.problems.len().saturating_mul(self.seeds.len()).saturating_mul(self.arms.len()) {
             ..=MAX_SEARCHES => Ok(setup),
             count => Err(at(&self.source)(format!("it has {count} searches, and the limit is {MAX_SEARCHES}"))),
+        }
+    }
+
+    /// Where the task's own models go: on the main model's device, or on the first of its replicas'.
+    fn device(&self) -> &str {
+        let given = self.models.get(MAIN_MODEL).and_then(|table| table.get("device"));
+        match given.and_then(|device| device.as_str().or(device[0].as_str())) {
+            Some(device) if !device.eq_ignore_ascii_case("all") => device,
+            _ => "auto",
         }
     }
 

@@ -1,27 +1,28 @@
 //! Loading a model onto its own thread, and the handle to it.
 
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
 
 use branchwise_lm::{Error, Model, Result};
-use crossbeam_channel::{Receiver, Sender, unbounded};
+use crossbeam_channel::{Receiver, unbounded};
 use parking_lot::Mutex;
 use tch::Device;
 
-use crate::device::{Sharing, free_bytes, parse_device, release_memory};
+use crate::EngineSettings;
+use crate::device::{Elastic, Turn, free_bytes, parse_device};
 use crate::replace::Replacement;
 use crate::requests::Frontend;
 use crate::settings::KernelChoice;
-use crate::startup::load;
+use crate::startup::{Loaded, load};
 use crate::worker::{Message, Status, Worker};
-use crate::{EngineSettings, torch_message};
 
 /// A loaded model. It stays loaded until it is closed, or until this and every [`Model`] from it are dropped.
 pub struct Engine {
     frontend: Arc<Frontend>,
     model: Model,
-    free_before: Option<(Device, u64)>,
+    device: Device,
+    free_before: Option<u64>,
     thread: Mutex<Option<JoinHandle<()>>>,
 }
 
@@ -31,8 +32,8 @@ impl Engine {
         Self::load_together(std::slice::from_ref(settings)).map(|mut all| all.remove(0)).map_err(|(_, error)| error)
     }
 
-    /// Loads several models: all their weights first, so that no KV pool takes the room of a later one.
-    /// An error comes with its model's position. This blocks.
+    /// Loads several models, none of which counts on having its device to itself. An error comes with its model's
+    /// position. This blocks.
     pub fn load_together(all: &[EngineSettings]) -> Result<Vec<Self>, (usize, Error)> {
         Self::load_with(all, KernelChoice::from_environment().map_err(|error| (0, error))?)
     }
@@ -46,20 +47,48 @@ impl Engine {
     }
 
     fn load_with(all: &[EngineSettings], choice: KernelChoice) -> Result<Vec<Self>, (usize, Error)> {
-        let start =
-            |(index, settings)| Loading::start(settings, choice, all.len() == 1).map_err(|error| (index, error));
-        let loading: Vec<_> = all.iter().enumerate().map(start).collect::<Result<_, _>>()?;
-        let needs: Vec<_> = loading.iter().map(|it| (it.device, it.working_bytes)).collect();
-        let finish = |(index, loading): (usize, Loading)| {
-            let on_device = |count| needs.iter().take(count).filter(|need| need.0 == loading.device).map(|need| need.1);
-            let sharing = Sharing {
-                working_bytes: on_device(all.len()).sum(),
-                models: on_device(all.len()).count() as u64,
-                turn: on_device(index).count() as u64,
-            };
-            loading.finish(sharing).map_err(|error| (index, error))
-        };
-        loading.into_iter().enumerate().map(finish).collect()
+        let start = |(index, settings)| Self::start(settings, choice, all.len() == 1).map_err(|error| (index, error));
+        all.iter().enumerate().map(start).collect()
+    }
+
+    fn start(given: &EngineSettings, choice: KernelChoice, is_alone: bool) -> Result<Self> {
+        let (mut settings, shape) = given.resolve()?;
+        if matches!(choice, KernelChoice::Interpreter { .. }) && settings.device.trim().eq_ignore_ascii_case("auto") {
+            settings.device = "cpu".into();
+        }
+        let device = parse_device(&settings.device)?;
+        // A preset's budget is for a device of its own. A card may be shared at any time, and has the same by default.
+        if !is_alone || device.is_cuda() {
+            settings.kv_cache.clone_from(&given.kv_cache);
+        }
+        let free_before = if device.is_cuda() { free_bytes(device) } else { None };
+        let (tell_loaded, loaded) = unbounded();
+        // Loading happens there too: `no_grad` and the OpenMP team both belong to a thread.
+        let thread = std::thread::Builder::new().name("branchwise-engine".into()).spawn(move || {
+            let _no_grad = tch::no_grad_guard();
+            let status = Arc::<Mutex<Status>>::default();
+            let Loaded { worker, vocabulary, info, least_cache_bytes, arrival } =
+                match load(&settings, device, choice, shape, status.clone()) {
+                    Ok(loaded) => loaded,
+                    Err(error) => return drop(tell_loaded.send(Err(error))),
+                };
+            let (outbox, inbox) = unbounded();
+            let frontend = Arc::new(Frontend::new(vocabulary, info, outbox, status.clone()));
+            let cache =
+                Cache { frontend: Arc::downgrade(&frontend), status: status.clone(), least_bytes: least_cache_bytes };
+            let _tenancy = arrival.move_in(Some(Box::new(cache)));
+            let _ = tell_loaded.send(Ok(frontend));
+            serve(worker, inbox, &status);
+        });
+        let thread = thread.map_err(|error| Error::Load(format!("cannot start the engine's thread: {error}")))?;
+        let frontend = loaded.recv().map_err(|_| Error::Load("the engine crashed while loading".into()))??;
+        Ok(Self {
+            model: Model::new(frontend.clone()),
+            frontend,
+            device,
+            free_before,
+            thread: Mutex::new(Some(thread)),
+        })
     }
 
     /// The handle through which the model is asked.
@@ -87,6 +116,8 @@ impl Engine {
     }
 
     fn replace(&self, replacement: Replacement) -> Result<()> {
+        // The engine frees its memory for a while, and no other model may take that.
+        let _turn = Turn::take(self.device);
         let (done, await_done) = std::sync::mpsc::channel();
         let _ = self.frontend.outbox.send(Message::Replace(replacement, done));
         await_done.recv().map_err(|_| self.frontend.stopped())?
@@ -100,8 +131,7 @@ impl Engine {
     /// On a GPU, how much more of its memory is in use than before this engine loaded. libtorch keeps
     /// what it has once taken, so this is also the peak.
     pub fn device_memory_bytes(&self) -> Option<u64> {
-        let (device, before) = self.free_before?;
-        Some(before.saturating_sub(free_bytes(device)?))
+        Some(self.free_before?.saturating_sub(free_bytes(self.device)?))
     }
 
     /// Frees the model once the running step ends. Pending and later requests fail. This blocks.
@@ -113,68 +143,35 @@ impl Engine {
     }
 }
 
-/// A model whose weights are loaded. Its thread waits to be told how the device is shared.
-struct Loading {
-    device: Device,
-    working_bytes: u64,
-    free_before: Option<(Device, u64)>,
-    sharing: Sender<Sharing>,
-    loaded: Receiver<Result<Arc<Frontend>>>,
-    thread: JoinHandle<()>,
+/// An engine's KV cache, as the others on its card see it. It does not keep the engine alive.
+struct Cache {
+    frontend: Weak<Frontend>,
+    status: Arc<Mutex<Status>>,
+    least_bytes: u64,
 }
 
-impl Loading {
-    fn start(given: &EngineSettings, choice: KernelChoice, alone: bool) -> Result<Self> {
-        let (mut settings, shape) = given.resolve()?;
-        if !alone {
-            // A preset's budget is for a device of its own.
-            settings.kv_cache.clone_from(&given.kv_cache);
-        }
-        if matches!(choice, KernelChoice::Interpreter { .. }) && settings.device.trim().eq_ignore_ascii_case("auto") {
-            settings.device = "cpu".into();
-        }
-        let device = parse_device(&settings.device)?;
-        let free_before = device.is_cuda().then(|| Some((device, free_bytes(device)?))).flatten();
-        let ((tell_needs, needs), (sharing, await_sharing)) = (unbounded(), unbounded());
-        let (tell_loaded, loaded) = unbounded();
-        // Loading happens there too: `no_grad` and the OpenMP team both belong to a thread.
-        let thread = std::thread::Builder::new().name("branchwise-engine".into()).spawn(move || {
-            let (_no_grad, status) = (tch::no_grad_guard(), Arc::<Mutex<Status>>::default());
-            let share =
-                move |working_bytes| tell_needs.send(working_bytes).ok().and_then(|()| await_sharing.recv().ok());
-            match load(&settings, device, choice, shape, status.clone(), share) {
-                Ok((worker, vocabulary, info)) => {
-                    let (outbox, inbox) = unbounded();
-                    let _ = tell_loaded.send(Ok(Arc::new(Frontend::new(vocabulary, info, outbox, status.clone()))));
-                    serve(worker, &inbox, &status);
-                }
-                Err(error) => drop(tell_loaded.send(Err(error))),
-            }
-            release_memory(device);
-        });
-        let thread = thread.map_err(|error| Error::Load(format!("cannot start the engine's thread: {error}")))?;
-        let failure = |_| loaded.recv().ok().and_then(Result::err).unwrap_or_else(crashed);
-        let working_bytes = needs.recv().map_err(failure)?;
-        Ok(Self { device, working_bytes, free_before, sharing, loaded, thread })
+impl Elastic for Cache {
+    fn bytes(&self) -> u64 {
+        self.status.lock().cache_bytes
     }
 
-    fn finish(self, sharing: Sharing) -> Result<Engine> {
-        let _ = self.sharing.send(sharing);
-        let frontend = self.loaded.recv().map_err(|_| crashed())??;
-        let (model, thread) = (Model::new(frontend.clone()), Mutex::new(Some(self.thread)));
-        Ok(Engine { model, frontend, free_before: self.free_before, thread })
+    fn least_bytes(&self) -> u64 {
+        self.least_bytes
     }
-}
 
-fn crashed() -> Error {
-    Error::Load("the engine crashed while loading".into())
+    fn resize(&self, bytes: u64) {
+        let Some(frontend) = self.frontend.upgrade() else { return };
+        let (done, await_done) = std::sync::mpsc::channel();
+        let _ = frontend.outbox.send(Message::Resize(bytes, done));
+        let _ = await_done.recv();
+    }
 }
 
 /// Runs the worker. If it fails, the cause is recorded before its jobs are dropped, so every waiter learns it.
-fn serve(mut worker: Worker, inbox: &Receiver<Message>, status: &Mutex<Status>) {
-    let failure = match std::panic::catch_unwind(AssertUnwindSafe(|| worker.run(inbox))) {
-        Ok(outcome) => outcome.err().map(|error| torch_message(&error)),
-        Err(_) => Some("an internal error occurred".into()),
-    };
-    status.lock().failure = failure;
+fn serve(mut worker: Worker, inbox: Receiver<Message>, status: &Mutex<Status>) {
+    if std::panic::catch_unwind(AssertUnwindSafe(|| worker.run(&inbox))).is_err() {
+        status.lock().failure = Some("an internal error occurred".into());
+    }
+    drop(worker);
+    status.lock().cache_bytes = 0;
 }

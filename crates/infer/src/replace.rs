@@ -3,10 +3,12 @@
 use std::path::Path;
 
 use branchwise_lm::{Error, ModelInfo, Result};
+use tch::Device;
 
 use crate::checkpoint::{Quantisation, Source, Weights};
+use crate::device::{free_bytes, release_memory};
 use crate::families::ModelSpec;
-use crate::model::Network;
+use crate::model::{Network, Placement};
 
 /// Which weights an engine has.
 #[derive(Clone, Default)]
@@ -61,7 +63,37 @@ pub(crate) enum Replacement {
 }
 
 impl Replacement {
-    pub(crate) fn load(&self, old: &Network, in_use: &WeightsInUse) -> Result<(Network, WeightsInUse)> {
+    /// Puts the new weights in the network's place. If they do not fit the model, it keeps its own.
+    pub(crate) fn apply(&self, network: &mut Network, in_use: &mut WeightsInUse) -> Result<()> {
+        let device = network.placement.device;
+        let checkpoint = self.open(&network.spec, in_use)?;
+        let has_room_for_both = free_bytes(device).is_some_and(|free| free > network.weight_bytes());
+        if has_room_for_both && checkpoint.load_into(network, in_use).is_ok() {
+            return Ok(());
+        }
+
+        // The old weights have to go first, so the new ones are read once beforehand to find any fault in them.
+        let on_host = Placement::on_libtorch(Device::Cpu, network.placement.dtype);
+        check_head(
+            &Network::try_out(network.spec.clone(), checkpoint.weights(&network.spec, Device::Cpu)?, on_host)?,
+            network,
+        )?;
+        network.unload();
+        release_memory(device);
+        let outcome = checkpoint.load_into(network, in_use);
+        if outcome.is_err() {
+            release_memory(device);
+            let as_before = Self::Adapter(in_use.adapter.clone()).open(&network.spec, in_use);
+            if let Err(error) = as_before.and_then(|old| old.load_into(network, in_use)) {
+                tracing::warn!(
+                    "the engine has no weights until others are loaded, since its own are gone too: {error}"
+                );
+            }
+        }
+        outcome
+    }
+
+    fn open(&self, spec: &ModelSpec, in_use: &WeightsInUse) -> Result<Checkpoint> {
         let (base, adapter) = match self {
             Self::Weights(name) => (open_checkpoint(name, None)?, None),
             Self::Adapter(name) => {
@@ -73,20 +105,43 @@ impl Replacement {
         let config = base.json("config.json")?.unwrap_or_default();
         let fault = |cause: String| base.fault("config.json", cause);
         if !config.is_null() {
-            let spec = ModelSpec::parse(&config, Some(old.spec.context_tokens)).map_err(fault)?;
-            if (ModelSpec { head: old.spec.head, pad_token: old.spec.pad_token, ..spec }) != old.spec {
+            let described = ModelSpec::parse(&config, Some(spec.context_tokens)).map_err(fault)?;
+            if (ModelSpec { head: spec.head, pad_token: spec.pad_token, ..described }) != *spec {
                 return Err(fault("it describes another model than the engine's; load a new engine for it".into()));
             }
         }
         let quantisation = Quantisation::parse(&config).map_err(fault)?;
-        let weights = Weights::open(&base, adapter.as_ref(), old.spec.renames, quantisation, old.placement.device)?;
-        let network = Network::load(old.spec.clone(), weights, old.placement)?;
-        if (network.spec.head, network.outputs) != (old.spec.head, old.outputs) {
-            return Err(Error::Load("the new weights have another kind of head; load a new engine for them".into()));
-        }
-        let in_use = WeightsInUse::new(&base, adapter.as_ref(), &network)?;
-        Ok((network, in_use))
+        Ok(Checkpoint { base, adapter, quantisation })
     }
+}
+
+struct Checkpoint {
+    base: Source,
+    adapter: Option<Source>,
+    quantisation: Quantisation,
+}
+
+impl Checkpoint {
+    fn weights(&self, spec: &ModelSpec, device: Device) -> Result<Weights> {
+        Weights::open(&self.base, self.adapter.as_ref(), spec.renames, self.quantisation, device)
+    }
+
+    /// Changes nothing if it fails.
+    fn load_into(&self, network: &mut Network, in_use: &mut WeightsInUse) -> Result<()> {
+        let weights = self.weights(&network.spec, network.placement.device)?;
+        let new = Network::load(network.spec.clone(), weights, network.placement)?;
+        check_head(&new, network)?;
+        *in_use = WeightsInUse::new(&self.base, self.adapter.as_ref(), &new)?;
+        *network = new;
+        Ok(())
+    }
+}
+
+fn check_head(new: &Network, old: &Network) -> Result<()> {
+    if new.spec.head != old.spec.head || new.outputs != old.outputs {
+        return Err(Error::Load("the new weights have another kind of head; load a new engine for them".into()));
+    }
+    Ok(())
 }
 
 /// A trainer's folder may hold the tensors alone.

@@ -28,8 +28,8 @@ impl Roofline {
         let device = device::parse_device(&settings.device)?;
         let placement = Placement::of(&settings, device, KernelChoice::from_environment()?)?;
         let measure = move || {
-            device::use_threads(settings.threads);
-            let roofline = Self::of(placement);
+            device::prepare_thread(settings.threads);
+            let roofline = device::guarded(|| Self::of(placement)).flatten();
             device::release_memory(device);
             roofline
         };
@@ -76,8 +76,7 @@ fn best_seconds(device: Device, mut work: impl FnMut() -> Result<(), TchError>) 
     for _ in 0..8 {
         let started = Instant::now();
         (0..CALLS).try_for_each(|_| work())?;
-        // A download waits for all that came before it.
-        Tensor::f_zeros([1], (Kind::Float, device))?.f_double_value(&[0])?;
+        device::wait_for(device)?;
         best = best.min((started.elapsed() / CALLS).as_secs_f64());
     }
     Ok(best)

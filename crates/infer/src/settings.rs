@@ -139,6 +139,25 @@ impl KernelChoice {
     }
 }
 
+/// The ways in which `tools/with-card` runs a stand-in for a card that the engine must know of.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum StandIn {
+    /// It computes, but the start-up check is not worth its time.
+    Unchecked,
+    /// It computes nothing, and every answer is zero.
+    Hollow,
+}
+
+impl StandIn {
+    pub(crate) fn on(device: tch::Device) -> Option<Self> {
+        match std::env::var("BRANCHWISE_STAND_IN").ok()?.as_str() {
+            "unchecked" if device.is_cuda() => Some(Self::Unchecked),
+            "hollow" if device.is_cuda() => Some(Self::Hollow),
+            _ => None,
+        }
+    }
+}
+
 /// The names of the bundled model presets.
 pub fn presets() -> Vec<&'static str> {
     PRESETS.files().filter_map(|file| file.path().to_str()?.strip_suffix(".toml")).collect()

@@ -3,19 +3,21 @@
 use std::sync::Arc;
 
 use branchwise_lm::{Error, ModelInfo, Result, Token};
-use branchwise_schedule::Limits;
+use bytesize::ByteSize;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tch::Device;
 
 use crate::check::trusted_kernels;
 use crate::checkpoint::{Quantisation, Source, Weights};
-use crate::device::{CacheBudget, Sharing, Tuning, device_label, dtype_label, release_memory, use_threads};
+use crate::device::{
+    Arrival, CacheBudget, Needs, Tuning, device_label, dtype_label, free_bytes, prepare_thread, release_memory,
+};
 use crate::families::{ModelSpec, text_config};
-use crate::model::{AttentionKernel, Kernels, Network, Placement, Transformer};
+use crate::model::{AttentionKernel, Kernels, Network, Placement, PoolCost, Transformer, working_bytes};
 use crate::replace::WeightsInUse;
 use crate::requests::Vocabulary;
-use crate::settings::KernelChoice;
+use crate::settings::{KernelChoice, StandIn};
 use crate::text::{ChatTemplate, Tokenizer};
 use crate::worker::{Options, Status, Worker};
 use crate::{EngineSettings, torch_message};
@@ -24,19 +26,29 @@ use crate::{EngineSettings, torch_message};
 const IDLE_WIDTH: i64 = 16;
 const IDLE_CACHE_TOKENS: usize = 1 << 21;
 
-/// Between the weights and the KV pool, `share` is told the working memory that the model needs.
+/// A cache of fewer tokens, or of less than the model's context, is of little use.
+const LEAST_CACHE_TOKENS: usize = 4096;
+
+/// A model that is ready to work, and has yet to move in on its device.
+pub(crate) struct Loaded {
+    pub(crate) worker: Worker,
+    pub(crate) vocabulary: Vocabulary,
+    pub(crate) info: ModelInfo,
+    pub(crate) least_cache_bytes: u64,
+    pub(crate) arrival: Arrival,
+}
+
 pub(crate) fn load(
     settings: &EngineSettings,
     device: Device,
     choice: KernelChoice,
     shape: Option<Value>,
     status: Arc<Mutex<Status>>,
-    share: impl FnOnce(u64) -> Option<Sharing>,
-) -> Result<(Worker, Vocabulary, ModelInfo)> {
+) -> Result<Loaded> {
     let placement = Placement::of(settings, device, choice)?;
     let is_idle = choice == KernelChoice::Idle;
     let budget = CacheBudget::parse(settings.kv_cache.as_deref())?;
-    use_threads(settings.threads);
+    prepare_thread(settings.threads);
 
     let (source, json) = match shape {
         Some(shape) if settings.random_weights => (None, shape),
@@ -70,18 +82,40 @@ pub(crate) fn load(
         None => Weights::random(device)?,
     };
     eos.retain(|&token| i64::from(token) < spec.vocab_size);
+    let with_batch = |tuning: Tuning| Tuning {
+        batch_tokens: settings.batch_tokens.unwrap_or(tuning.batch_tokens).min(1 << 20),
+        ..tuning
+    };
+    let needs = |spec: &ModelSpec, tuning: &Tuning, on_gpu_kernels: bool| Needs {
+        weight_bytes: 0,
+        working_bytes: working_bytes(spec, placement, tuning, on_gpu_kernels),
+        cache: budget.claim(|tokens| PoolCost::new(spec, placement, tuning.batch_tokens).bytes(tokens)),
+    };
+    let weight_bytes = spec.parameters() as u64 * placement.kind.elt_size_in_bytes() as u64;
+    let mut arrival =
+        Arrival::begin(device, Needs { weight_bytes, ..needs(&spec, &with_batch(Tuning::GPU_KERNELS), true) })?;
     let kernels = trusted_kernels(&spec, placement, choice)?;
+    check_room(device, weight_bytes)?;
     let network = Network::load(spec, weights, placement)?;
 
-    let mut tuning = tuning_for(&kernels, device);
-    tuning.batch_tokens = settings.batch_tokens.unwrap_or(tuning.batch_tokens).min(1 << 20);
+    let mut tuning = with_batch(tuning_for(&kernels, device));
     // A step that is planned ahead could not know that a sequence is about to become long.
     tuning.asynchronous &= network.spec.long_beyond().is_none();
-    release_memory(device);
-    let sharing =
-        share(network.working_bytes(&tuning, &kernels)).ok_or_else(|| Error::Load("loading was given up".into()))?;
-    let cache_tokens =
-        if is_idle { IDLE_CACHE_TOKENS } else { budget.tokens(device, network.token_bytes(), sharing)? };
+    let cost = PoolCost::new(&network.spec, placement, tuning.batch_tokens);
+    let least_tokens = LEAST_CACHE_TOKENS.min(network.spec.context_tokens);
+    let cache_tokens = if is_idle {
+        IDLE_CACHE_TOKENS
+    } else {
+        let bytes = arrival.settle(needs(&network.spec, &tuning, matches!(kernels, Kernels::Gpu(_))))?;
+        tokens_in(bytes, cost)?
+    };
+    if budget == CacheBudget::Default && cache_tokens < least_tokens {
+        tracing::warn!(
+            "{} has room for a KV cache of only {cache_tokens} tokens beside {}",
+            device_label(device),
+            settings.name
+        );
+    }
     let mut info = ModelInfo::default();
     info.name.clone_from(&settings.name);
     status.lock().weights = match checkpoint.filter(|_| !is_idle) {
@@ -97,8 +131,6 @@ pub(crate) fn load(
     info.context_tokens = network.spec.context_tokens;
     info.chat = chat.is_usable();
     info.vocab_size = network.spec.vocab_size as usize;
-    info.cache_tokens = cache_tokens;
-    info.cache_bytes = cache_tokens as u64 * network.token_bytes();
     info.flops_per_token = network.flops_per_token();
     info.flops_per_key = network.flops_per_key();
     info.batch_tokens = tuning.batch_tokens;
@@ -106,14 +138,44 @@ pub(crate) fn load(
     let (head, pad_token) = (network.spec.head, network.spec.pad_token);
     let vocabulary = Vocabulary { tokenizer: Arc::new(tokenizer), chat, eos, head, pad_token };
     let options = Options {
-        limits: Limits { cache_tokens, batch_tokens: info.batch_tokens, sequences: tuning.sequences },
         drafting: settings.drafting,
+        is_hollow: is_idle || StandIn::on(device) == Some(StandIn::Hollow),
         long_beyond: network.spec.long_beyond(),
         tuning,
     };
-    let model = Transformer::new(network, cache_tokens, kernels, tuning)
-        .map_err(|error| Error::Load(format!("cannot allocate the KV cache: {}", torch_message(&error))))?;
-    Ok((Worker::new(model, options, status), vocabulary, info))
+    let mut model = Transformer::new(network, kernels, tuning);
+    let failed = |error| Error::Load(format!("cannot allocate the KV cache: {}", torch_message(&error)));
+    model.make_pool(cache_tokens).map_err(failed)?;
+    let worker = Worker::new(model, cache_tokens, options, status);
+    Ok(Loaded { worker, vocabulary, info, least_cache_bytes: cost.bytes(least_tokens), arrival })
+}
+
+/// Refuses weights that a card cannot hold, before any are read.
+fn check_room(device: Device, weight_bytes: u64) -> Result<()> {
+    if !device.is_cuda() {
+        return Ok(());
+    }
+    release_memory(device);
+    match free_bytes(device) {
+        Some(free) if free < weight_bytes => Err(Error::Load(format!(
+            "the weights take {}, but {} has only {} of memory free",
+            ByteSize(weight_bytes),
+            device_label(device),
+            ByteSize(free)
+        ))),
+        _ => Ok(()),
+    }
+}
+
+fn tokens_in(bytes: u64, cost: PoolCost) -> Result<usize> {
+    match cost.tokens_within(bytes) {
+        0 => Err(Error::Load(format!(
+            "kv_cache is {}, but one token takes {}",
+            ByteSize(bytes),
+            ByteSize(cost.bytes(1))
+        ))),
+        tokens => Ok(tokens),
+    }
 }
 
 fn tuning_for(kernels: &Kernels, device: Device) -> Tuning {

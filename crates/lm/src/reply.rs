@@ -204,7 +204,7 @@ pub struct Stats {
     pub requests: u64,
     /// The tokens in those sequences, repeats included.
     pub tokens_requested: u64,
-    /// The tokens that went through the model, rejected drafts included.
+    /// The tokens that went through the model, rejected drafts and repeats included.
     pub tokens_computed: u64,
     /// The tokens in completions.
     pub tokens_generated: u64,
@@ -218,8 +218,10 @@ pub struct Stats {
     pub flops: f64,
     /// The bytes that the steps could not avoid reading: in each, the weights and every distinct key and value once.
     pub bytes_read: u64,
-    /// On the GPU's kernels, their launches, with those of libtorch's matrix products and look-ups. Otherwise zero.
+    /// On the GPU's kernels, the launches of the steps, libtorch's and cuBLAS's included. Otherwise zero.
     pub kernel_launches: u64,
+    /// Likewise, how often the host has waited for the device.
+    pub device_waits: u64,
     /// The cached tokens whose keys were copied to be attended to. Only libtorch's attention needs that.
     pub keys_copied: u64,
     /// Forward passes.
@@ -233,4 +235,4 @@ pub struct Stats {
 }
 
 counters!(Stats: requests, tokens_requested, tokens_computed, tokens_generated, tokens_drafted, tokens_accepted,
-    tokens_evicted, flops, bytes_read, kernel_launches, keys_copied, steps, preemptions, busy_seconds);
+    tokens_evicted, flops, bytes_read, kernel_launches, device_waits, keys_copied, steps, preemptions, busy_seconds);

@@ -95,6 +95,24 @@ impl Batch {
         part
     }
 
+    /// The cached tokens at these positions of the first row's sequence, as a batch that computes them again.
+    pub(crate) fn before_first_row(&self, positions: Range<usize>, tokens_by_slot: &[Token]) -> Self {
+        let mut earlier = Self::default();
+        for segment in self.segments.iter().take_while(|segment| !segment.new) {
+            let start = segment.position as usize;
+            let offset = |position: usize| position.saturating_sub(start).min(segment.slots.len());
+            let again = offset(positions.start)..offset(positions.end);
+            let slots = segment.slots.slice(again.clone());
+            let rows = earlier.slots.len()..positions.len();
+            earlier.slots.extend(slots.iter());
+            earlier.push_segment(segment.slots.slice(0..again.start), start, rows.clone(), false);
+            earlier.push_segment(slots, start + again.start, rows, true);
+        }
+        earlier.tokens = earlier.slots.iter().map(|&slot| tokens_by_slot[slot as usize]).collect();
+        earlier.positions = positions.map(|position| position as u32).collect();
+        earlier
+    }
+
     /// The number of keys, each counted once.
     pub fn key_count(&self) -> usize {
         self.segments.iter().map(|segment| segment.slots.len()).sum()

@@ -4,6 +4,7 @@
 mod batch;
 mod draft;
 mod free;
+mod inputs;
 mod layout;
 mod radix;
 mod scheduler;
@@ -16,7 +17,7 @@ pub use draft::Drafter;
 pub use layout::{Bucket, Group, Key, Layout};
 pub use scheduler::{Counters, Limits, Scheduler, SequenceId, Step};
 pub use slots::Slots;
-pub use states::{Start, States, Stretch};
+pub use states::{Pass, Start, StateRoom, States, Stretch};
 pub use work::{Item, KeyRun, Tiling, WorkList};
 
 /// An index into a model's vocabulary.

@@ -162,6 +162,22 @@ impl Scheduler {
         self.limits.batch_tokens = batch_tokens;
     }
 
+    /// Goes on with an empty cache within other limits, so every sequence waits to be computed again. None may be
+    /// resting. Those that no longer fit are removed, and returned with their lengths.
+    pub fn restart(&mut self, limits: Limits) -> Vec<(SequenceId, usize)> {
+        while !self.running.is_empty() {
+            self.preempt_youngest();
+        }
+        let evicted_tokens = self.tree.evicted_tokens;
+        self.tree = RadixTree::new(limits.cache_tokens);
+        self.tree.evicted_tokens = evicted_tokens;
+        self.limits = limits;
+        let too_long = self.sequences.extract_if(|_, sequence| sequence.tokens.len() > limits.cache_tokens);
+        let removed = too_long.map(|(id, sequence)| (id, sequence.tokens.len())).collect();
+        self.waiting.retain(|id| self.sequences.contains_key(id));
+        removed
+    }
+
     /// Whether enough tokens are waiting to fill the next batch.
     pub fn next_batch_is_full(&mut self) -> bool {
         self.admit();

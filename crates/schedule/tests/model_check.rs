@@ -119,6 +119,19 @@ impl Harness {
         blank
     }
 
+    /// As in the engine, this happens only between steps.
+    fn restart(&mut self, cache_tokens: usize) {
+        if self.ahead.is_some() {
+            return;
+        }
+        self.limits.cache_tokens = cache_tokens;
+        self.pool = vec![Vec::new(); cache_tokens];
+        for (id, length) in self.scheduler.restart(self.limits) {
+            assert_eq!(self.live.remove(&id).unwrap().0.len(), length);
+            assert!(length > cache_tokens);
+        }
+    }
+
     fn drain(&mut self) {
         for _ in 0..100_000 {
             if self.live.is_empty() && self.ahead.is_none() {
@@ -134,15 +147,17 @@ impl Harness {
 enum Event {
     Submit(Vec<Token>, Vec<Rewrite>),
     Cancel(usize),
+    Restart(usize),
     Step,
 }
 
 fn event() -> impl Strategy<Value = Event> {
     let submit = (vec(0..2u32, 1..24), vec((0..3usize, vec(0..3u32, 1..5)), 0..6));
     prop_oneof![
-        3 => submit.prop_map(|(tokens, rewrites)| Event::Submit(tokens, rewrites)),
-        1 => any::<usize>().prop_map(Event::Cancel),
-        3 => Just(Event::Step),
+        9 => submit.prop_map(|(tokens, rewrites)| Event::Submit(tokens, rewrites)),
+        3 => any::<usize>().prop_map(Event::Cancel),
+        9 => Just(Event::Step),
+        1 => (4..80usize).prop_map(Event::Restart),
     ]
 }
 
@@ -160,6 +175,7 @@ proptest! {
             match event {
                 Event::Submit(tokens, rewrites) => harness.submit(tokens, rewrites),
                 Event::Step => harness.step(),
+                Event::Restart(cache_tokens) => harness.restart(cache_tokens),
                 Event::Cancel(index) => {
                     if let Some(&id) = harness.live.keys().nth(index % harness.live.len().max(1)) {
                         harness.scheduler.remove(id);
@@ -171,7 +187,7 @@ proptest! {
         harness.drain();
         harness.scheduler.clear_cache();
         let counters = harness.scheduler.counters();
-        prop_assert_eq!((counters.pinned_tokens, counters.uncomputed_tokens, counters.free_tokens), (0, 0, cache_tokens));
+        prop_assert_eq!((counters.pinned_tokens, counters.uncomputed_tokens, counters.free_tokens), (0, 0, harness.limits.cache_tokens));
     }
 
     #[test]

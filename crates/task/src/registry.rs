@@ -8,7 +8,7 @@ use branchwise_search::Algorithm;
 
 use crate::{Benchmark, Error, Result, RewardFunction, Table, Task};
 
-type TaskLoader = dyn Fn(&Table, &Path) -> Result<Task> + Send + Sync;
+type TaskLoader = dyn Fn(&Table, &Path, &str) -> Result<Task> + Send + Sync;
 /// Finds `module:name`, given the experiment's folder.
 type Importer<T> = Box<dyn Fn(&str, &Path) -> Result<T> + Send + Sync>;
 
@@ -27,7 +27,7 @@ fn needs_python(what: &str) -> Error {
 
 impl Default for Registry {
     fn default() -> Self {
-        let python: Box<TaskLoader> = Box::new(|_, _| Err(needs_python("a Python task")));
+        let python: Box<TaskLoader> = Box::new(|_, _, _| Err(needs_python("a Python task")));
         Self {
             kinds: BTreeMap::from([("python".into(), python)]),
             algorithms: Vec::new(),
@@ -51,10 +51,16 @@ impl Registry {
 
     /// Likewise, for a loader that may give benchmarks of several types.
     #[must_use]
-    pub fn with_task(
+    pub fn with_task(self, kind: &str, load: impl Fn(&Table, &Path) -> Result<Task> + Send + Sync + 'static) -> Self {
+        self.with_placed_task(kind, move |options, base, _| load(options, base))
+    }
+
+    /// Likewise, for a task with models of its own, such as an embedder. Its loader also gets the device for those.
+    #[must_use]
+    pub fn with_placed_task(
         mut self,
         kind: &str,
-        load: impl Fn(&Table, &Path) -> Result<Task> + Send + Sync + 'static,
+        load: impl Fn(&Table, &Path, &str) -> Result<Task> + Send + Sync + 'static,
     ) -> Self {
         self.kinds.insert(kind.into(), Box::new(load));
         self
@@ -90,11 +96,16 @@ impl Registry {
 
     /// Loads a task.
     pub fn load(&self, kind: &str, options: &Table, base: &Path) -> Result<Task> {
+        self.load_on("auto", kind, options, base)
+    }
+
+    /// Loads a task, with any models of its own on this device.
+    pub fn load_on(&self, device: &str, kind: &str, options: &Table, base: &Path) -> Result<Task> {
         let unknown = || {
             let known: Vec<_> = self.kinds.keys().map(String::as_str).collect();
             Error::Input(format!("unknown kind `{kind}`: the kinds are {}", known.join(", ")))
         };
-        self.kinds.get(&kind.trim().to_lowercase()).ok_or_else(unknown)?(options, base)
+        self.kinds.get(&kind.trim().to_lowercase()).ok_or_else(unknown)?(options, base, device)
     }
 
     /// Finds an algorithm.

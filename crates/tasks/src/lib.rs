@@ -15,11 +15,13 @@ mod questions;
 mod rows;
 mod swebench;
 
+use std::path::Path;
 use std::sync::Arc;
 
+use branchwise_input::Table;
 use branchwise_lm::Encoders;
-use branchwise_task::Registry;
 use branchwise_task::answers::Symbolic;
+use branchwise_task::{Registry, Result, Task};
 use questions::Questions;
 
 /// The kinds of task that need no encoder.
@@ -40,21 +42,24 @@ pub fn registry() -> Registry {
         .with("horizon", |options, _| horizon::Horizon::load(options))
 }
 
-/// Those, and the kinds that search documents.
-pub fn registry_with(encoders: Arc<dyn Encoders>) -> Registry {
+/// Those, and the kinds that search documents. `encoders_on` gives the encoders of a device.
+pub fn registry_with(encoders_on: impl Fn(&str) -> Arc<dyn Encoders> + Clone + Send + Sync + 'static) -> Registry {
+    type Loader = fn(&Table, &Path, Arc<dyn Encoders>) -> Result<Task>;
+    let kinds: [(&str, Loader); 6] = [
+        ("hotpotqa", |options, base, encoders| lookup::load(lookup::Kind::Questions, options, base, &*encoders)),
+        ("fever", |options, base, encoders| lookup::load(lookup::Kind::Claims, options, base, &*encoders)),
+        ("tabmwp", |options, base, encoders| programs::load(options, base, &*encoders)),
+        ("scienceqa", |options, base, encoders| programs::load(options, base, &*encoders)),
+        ("apibench", |options, base, encoders| apis::ApiBench::load(options, base, encoders).map(Task::new)),
+        ("api_plan", |options, base, encoders| apis::ApiPlan::load(options, base, encoders).map(Task::new)),
+    ];
     let mut registry = registry();
-    for (name, kind) in [("hotpotqa", lookup::Kind::Questions), ("fever", lookup::Kind::Claims)] {
-        let encoders = encoders.clone();
-        registry = registry.with_task(name, move |options, base| lookup::load(kind, options, base, &*encoders));
+    for (kind, load) in kinds {
+        let encoders_on = encoders_on.clone();
+        registry =
+            registry.with_placed_task(kind, move |options, base, device| load(options, base, encoders_on(device)));
     }
-    for name in ["tabmwp", "scienceqa"] {
-        let encoders = encoders.clone();
-        registry = registry.with_task(name, move |options, base| programs::load(options, base, &*encoders));
-    }
-    let shared = encoders.clone();
     registry
-        .with("apibench", move |options, base| apis::ApiBench::load(options, base, shared.clone()))
-        .with("api_plan", move |options, base| apis::ApiPlan::load(options, base, encoders.clone()))
 }
 
 /// Lets the kinds of a registry grade mathematics, with this checker.

@@ -115,9 +115,10 @@ def _compile(variant: Variant, card: Card) -> Any:
         for index, kind in enumerate(kernel.parameters.values())
         if kind.multiple_of > 1
     }
+    named = triton.jit(kernel.function.fn, repr=lambda _: str(variant))
     try:
         return triton.compile(
-            ASTSource(kernel.function, signature, constexprs, hints),
+            ASTSource(named, signature, constexprs, hints),
             target=GPUTarget("cuda", card.arch, WARP_SIZE),
             options={"num_warps": tuning.warps, "num_stages": tuning.stages, "maxnreg": tuning.max_registers},
         )

@@ -15,6 +15,7 @@ NORM_EACH_HEAD = tl.constexpr(1)
 SWISH = tl.constexpr(0)
 TANH_GELU = tl.constexpr(1)
 
+INFINITY = tl.constexpr(float("inf"))
 SQRT_2_OVER_PI = tl.constexpr(0.7978845608028654)
 SQRT_HALF = tl.constexpr(0.7071067811865476)
 
@@ -115,7 +116,11 @@ def rotate_and_store(
     weight_offset: tl.tensor,  # added to both weights
     HEAD: tl.constexpr,
 ) -> None:
-    """Takes 32 heads of `qkv`: norms and rotates the queries and keys, and puts the keys and values in the pool."""
+    """Takes 32 heads of `qkv`: norms and rotates the queries and keys, and puts the keys and values in the pool.
+
+    Attention gives a hidden value the weight zero, which would make NaN of infinity. So a value that is not finite is
+    stored as zero, and its key gets the NaN. That reaches only the rows that see it.
+    """
     LINES: tl.constexpr = 32
     lines_per_row = heads + 2 * kv_heads
     line = tl.program_id(0) * LINES + tl.arange(0, LINES)[:, None]
@@ -126,7 +131,9 @@ def rotate_and_store(
     is_value = head >= heads + kv_heads
     dims = tl.arange(0, HEAD)[None, :]
     inside = in_step & (dims < head_size)
-    x = _load_f32(qkv + line.to(tl.int64) * head_size + dims, inside)
+    heads_in_qkv = qkv + line.to(tl.int64) * head_size + dims
+    x = _load_f32(heads_in_qkv, inside)
+    value_of_key = _load_f32(heads_in_qkv + kv_heads * head_size, inside & ~is_query & ~is_value)
 
     if norm != NO_NORM:
         if norm == NORM_EACH_HEAD:
@@ -147,6 +154,9 @@ def rotate_and_store(
     even, odd = tl.split(tl.reshape(x, [LINES, HEAD // 2, 2]))
     rotated = tl.join(even * cos - odd * sin, odd * cos + even * sin)
     x = tl.where(rotates, tl.reshape(rotated, [LINES, HEAD]), x)
+
+    x = tl.where(tl.abs(value_of_key) < INFINITY, x, float("nan"))
+    x = tl.where(is_value & ~(tl.abs(x) < INFINITY), 0.0, x)
 
     query_line = row.to(tl.int64) * heads + head
     tl.store(queries + query_line * head_size + dims, x, mask=inside & is_query)

@@ -1,14 +1,15 @@
 """Each kernel's signature, and how each of its variants is tuned for a card."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from . import attention, layer, sampling
+from . import attention, experts, layer, recurrence, sampling
 
 # The engine's names for types, and Triton's.
 TRITON_TYPES = {"f32": "fp32", "bf16": "bf16", "f16": "fp16", "f64": "fp64", "i32": "i32"}
 MODEL_DTYPES = ("f32", "bf16", "f16")
-CONSTANT_VALUES = {"HEAD": (32, 64, 128, 256), "LINES": (16, 32, 64, 128), "COLUMNS": (1024, 4096)}
+CONSTANT_VALUES = {"HEAD": (32, 64, 128, 256), "LINES": (16, 32, 64, 128), "COLUMNS": (64, 128, 1024, 4096)}
 # Data-centre cards give a program at least this many bytes. Others give about 100 KB.
 LARGE_SHARED_MEMORY = 160 * 1024
 
@@ -27,12 +28,14 @@ class Kind:
 
 VALUES = Kind("*T", multiple_of=16, is_bulk=True)
 F32_VALUES = Kind("*f32", multiple_of=16, is_bulk=True)
+TABLE = Kind("*T", multiple_of=16)
 I32_TABLE = Kind("*i32", multiple_of=16)
 F32_TABLE = Kind("*f32", multiple_of=16)
 F64_TABLE = Kind("*f64", multiple_of=16)
 I32 = Kind("i32")
 F32 = Kind("f32")
 SIZE = Kind("i32", multiple_of=8)
+F32_SIZE = Kind("i32", multiple_of=4)
 KEY_COUNT = Kind("i32", multiple_of=16)
 
 
@@ -136,13 +139,107 @@ KERNELS = {
             "up_offset": F32,
         },
     ),
+    "route_rows": Kernel(
+        experts.route_rows,
+        {
+            "logits": F32_TABLE,
+            "choices": I32_TABLE,
+            "weights": F32_TABLE,
+            "rows": I32,
+            "stride": SIZE,
+            "experts": I32,
+            "chosen": I32,
+            "is_normalised": I32,
+        },
+    ),
+    "group_choices": Kernel(
+        experts.group_choices, {"choices": I32_TABLE, "order": I32_TABLE, "groups": I32_TABLE, "choice_count": I32}
+    ),
+    "expert_product": Kernel(
+        experts.expert_product,
+        {
+            "inputs": VALUES,
+            "matrices": VALUES,
+            "biases": TABLE,
+            "order": I32_TABLE,
+            "groups": I32_TABLE,
+            "products": VALUES,
+            "experts": I32,
+            "choices_per_input": I32,
+            "width": SIZE,
+            "outputs": SIZE,
+            "has_bias": I32,
+        },
+        constants=("LINES", "COLUMNS"),
+    ),
+    "mix_experts": Kernel(
+        experts.mix_experts,
+        {
+            "products": VALUES,
+            "weights": F32_TABLE,
+            "shared": VALUES,
+            "logits": F32_TABLE,
+            "output": VALUES,
+            "rows": I32,
+            "chosen": I32,
+            "width": SIZE,
+            "stride": SIZE,
+            "shared_column": I32,
+        },
+    ),
+    "convolve": Kernel(
+        recurrence.convolve,
+        {
+            "inputs": VALUES,
+            "sources": I32_TABLE,
+            "weights": F32_VALUES,
+            "mixed": F32_VALUES,
+            "tokens": I32,
+            "taps": I32,
+            "width": SIZE,
+            "channels": SIZE,
+        },
+    ),
+    "delta_rule": Kernel(
+        recurrence.delta_rule,
+        {
+            "mixed": F32_VALUES,
+            "few_mixed": F32_TABLE,
+            "chains": I32_TABLE,
+            "stretches": I32_TABLE,
+            "rates": F32_TABLE,
+            "rate_biases": F32_TABLE,
+            "states": F32_VALUES,
+            "outputs": F32_TABLE,
+            "width": SIZE,
+            "key_heads": I32,
+            "heads": I32,
+            "key_size": F32_SIZE,
+            "value_size": I32,
+        },
+    ),
+    "norm_and_gate": Kernel(
+        recurrence.norm_and_gate,
+        {
+            "outputs": F32_VALUES,
+            "gates": F32_VALUES,
+            "weight": TABLE,
+            "gated": VALUES,
+            "lines": I32,
+            "value_size": F32_SIZE,
+            "epsilon": F32,
+        },
+    ),
     "read_logits": Kernel(
         sampling.read_logits,
         {
-            "logits": VALUES,
+            "logits": F32_VALUES,
+            "few_logits": F32_TABLE,
             "questions": I32_TABLE,
             "numbers": F64_TABLE,
             "masks": I32_TABLE,
+            "penalised": I32_TABLE,
+            "penalties": F32_TABLE,
             "answers": F32_TABLE,
             "vocab_size": I32,
             "stride": SIZE,
@@ -191,7 +288,14 @@ class Variant:
                 raise ValueError(f"{name} of {self.kernel} is one of {list(CONSTANT_VALUES[name])}, not {value!r}")
 
     def __str__(self) -> str:
-        return "-".join([self.kernel, self.dtype, *(f"{name}{value}" for name, value in self.constants.items())])
+        """The name of its binary's entry, which is what a profiler shows."""
+        return "__".join([self.kernel, self.dtype, *(f"{name}{value}" for name, value in self.constants.items())])
+
+    @staticmethod
+    def named(name: str) -> "Variant":
+        kernel, dtype, *_ = name.split("__")
+        constants = {constant: int(value) for constant, value in re.findall(r"__([A-Z]+)(\d+)", name)}
+        return Variant(kernel, dtype, constants)
 
     def signature(self) -> list[tuple[str, str]]:
         """The name and type of each argument of a launch."""
@@ -210,10 +314,22 @@ class Variant:
                 return Tuning(warps=4 if self.constants["COLUMNS"] == 1024 else 8)
             case "rotate_and_store":
                 return Tuning(warps=max(self.constants["HEAD"] // 16, 4), max_registers=128)
-            case "gate":
+            case "gate" | "mix_experts" | "convolve" | "norm_and_gate":
                 return Tuning(warps=8)
+            case "expert_product":
+                return _tune_expert_product(self.dtype, self.constants["LINES"])
+            case "delta_rule":
+                # In a single warp, the sums of each token need neither shared memory nor a barrier.
+                return Tuning(warps=1, max_registers=255)
             case _:
                 return Tuning(warps=8, max_registers=255)
+
+
+def _tune_expert_product(dtype: str, lines: int) -> Tuning:
+    """Few lines leave only the weights to stream, in long pieces. All of these fit 100 KB of shared memory."""
+    if dtype == "f32":
+        return Tuning(warps=4, stages=3, constexprs={"BLOCK": 32 if lines == 16 else 16}, max_registers=255)
+    return Tuning(warps=4, stages=4, constexprs={"BLOCK": 128 if lines == 16 else 64}, max_registers=255)
 
 
 def _tune_attention(dtype: str, head: int, lines: int, card: Card) -> Tuning:

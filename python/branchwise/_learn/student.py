@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import math
+import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ import safetensors.torch
 import torch
 import transformers
 
+from .._errors import BranchwiseError
 from .lessons import Lesson, Tokens
 from .packing import Pack, inputs_of, split
 
@@ -39,9 +42,18 @@ class Student:
         base: A language model of transformers, on its device.
         rank: The rank of the adapter, which is on every linear layer of the text model but its output.
         value_range: The mean and the spread of the value's targets, or `None` for no value head.
+        say: Is told when training has to do with less memory.
     """
 
-    def __init__(self, base: Any, rank: int, value_range: tuple[float, float] | None) -> None:
+    def __init__(
+        self,
+        base: Any,
+        rank: int,
+        value_range: tuple[float, float] | None,
+        say: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        self._say = say
+        self._most_pack_tokens = sys.maxsize
         self._config, self._decoder = base.config.get_text_config(), base.get_decoder()
         self.device, self._dtype = base.device, base.dtype
         settings = peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=_targets(base), task_type="CAUSAL_LM")
@@ -68,19 +80,55 @@ class Student:
             safetensors.torch.save_file({name: it.detach().cpu() for name, it in head.items()}, folder / VALUE_HEAD)
 
     def backward(self, lessons: list[Lesson], value_weight: float, pack_tokens: int | None) -> Losses:
-        """Adds a batch's gradients. Without `pack_tokens`, each sequence is computed on its own."""
+        """Adds a batch's gradients. Without `pack_tokens`, each sequence is computed on its own.
+
+        If the device runs out of memory, all gradients are cleared, and this batch and later ones use less of it.
+        """
+        while True:
+            if pack_tokens is not None:
+                pack_tokens = min(pack_tokens, self._most_pack_tokens)
+            try:
+                return self._backward(lessons, value_weight, pack_tokens)
+            except torch.OutOfMemoryError:
+                # The exception holds the tensors of the failed pass until this block ends.
+                pass
+            for parameter in self.parameters().values():
+                parameter.grad = None
+            torch.cuda.empty_cache()
+            self._use_less_memory(lessons, pack_tokens)
+
+    def _use_less_memory(self, lessons: list[Lesson], pack_tokens: int | None) -> None:
+        base = self.model.get_base_model()
+        if not base.is_gradient_checkpointing:
+            base.gradient_checkpointing_enable({"use_reentrant": False})
+            for module in base.modules():
+                # A layer heeds that only in training. Its parts stay as they are, so dropout stays off.
+                if isinstance(module, transformers.GradientCheckpointingLayer):
+                    module.training = True
+            self._say(f"{self.device} is full, so each layer is computed again for its gradients")
+        elif pack_tokens is not None and any(len(part) > 1 for part in split(lessons, pack_tokens)):
+            self._most_pack_tokens = pack_tokens // 2
+            self._say(f"{self.device} is full, so packs have at most {self._most_pack_tokens} tokens")
+        else:
+            longest = max(len(Pack(inputs_of(lesson))) for lesson in lessons)
+            advice = "use shorter prompts or a smaller model, or free the device"
+            raise BranchwiseError(f"{self.device} has no memory to train on a lesson of {longest} tokens: {advice}")
+
+    def _backward(self, lessons: list[Lesson], value_weight: float, pack_tokens: int | None) -> Losses:
         decisions = sum(1 if it.others else sum(map(len, it.good)) for it in lessons) or 1
         valued = sum(it.value is not None for it in lessons) or 1
         parts = list(split(lessons, pack_tokens)) if pack_tokens else [[lesson] for lesson in lessons]
         losses = Losses()
-        for part in parts:
-            is_packed = pack_tokens is not None and self._can_pack(part)
-            for some in [part] if is_packed else [[lesson] for lesson in part]:
-                policy, value, tokens = self._summed_losses(some, is_packed)
-                (policy / decisions + value_weight * value / valued).backward()
-                losses.policy += policy.item() / decisions
-                losses.value += value.item() / valued
-                losses.tokens += tokens
+        # Otherwise PEFT widens each layer's input, which autocast then narrows again.
+        with peft.helpers.disable_input_dtype_casting(self.model):
+            for part in parts:
+                is_packed = pack_tokens is not None and self._can_pack(part)
+                for some in [part] if is_packed else [[lesson] for lesson in part]:
+                    policy, value, tokens = self._summed_losses(some, is_packed)
+                    (policy / decisions + value_weight * value / valued).backward()
+                    losses.policy += policy.item() / decisions
+                    losses.value += value.item() / valued
+                    losses.tokens += tokens
         return losses
 
     def _can_pack(self, lessons: list[Lesson]) -> bool:
@@ -134,8 +182,6 @@ class Student:
         with (
             self._decoder.register_forward_hook(lambda _module, _inputs, output: hidden.append(output[0])),
             torch.autocast(self.device.type, self._dtype) if is_narrow else contextlib.nullcontext(),
-            # Otherwise PEFT widens each layer's input, which autocast then narrows again.
-            peft.helpers.disable_input_dtype_casting(self.model),
         ):
             output = self.model(
                 input_ids=self._indices(pack.tokens)[None],
@@ -172,8 +218,10 @@ class Student:
 def load_base(name: str, revision: str | None, device: str, dtype: str | None) -> Any:
     """A checkpoint for training. The default is bf16 where the device has instructions for it."""
     if dtype is None:
-        is_cuda = device.startswith("cuda")
-        has_bf16 = torch.cuda.is_bf16_supported(False) if is_cuda else torch.cpu._is_avx512_bf16_supported()
+        if device.startswith("cuda"):
+            has_bf16 = torch.cuda.get_device_capability(device) >= (8, 0)
+        else:
+            has_bf16 = torch.cpu._is_avx512_bf16_supported()
         dtype = "bf16" if has_bf16 else "f32"
     config = transformers.AutoConfig.from_pretrained(name, revision=revision)
     text = config.get_text_config()

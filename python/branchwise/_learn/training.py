@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import math
 import random
@@ -37,12 +38,29 @@ def train(
     say: Callable[[str], None],
 ) -> Table:
     """Writes the round's adapter, and gives its counts and mean losses. `model` is the engine's description of it."""
+    device = model["device"]
+    try:
+        # Whatever torch does without a tensor at hand would otherwise put a context on the first card.
+        with torch.cuda.device(device) if device.startswith("cuda") else contextlib.nullcontext():
+            return _train(trees, model, settings, this, earlier, say)
+    except torch.OutOfMemoryError as error:
+        raise BranchwiseError(f"{device} has no memory to train {model['name']}: {error}") from None
+
+
+def _train(
+    trees: list[list[Lesson]],
+    model: Table,
+    settings: Settings,
+    this: Round,
+    earlier: Round | None,
+    say: Callable[[str], None],
+) -> Table:
     source = this.checkpoint if this.checkpoint.exists() else earlier and earlier.checkpoint
     state: Table = _read_checkpoint(source) if source else {"steps_before": 0, "value_range": None}
     if source != this.checkpoint:
         state |= {"log": [], "steps_before": state["steps_before"] + len(state.get("log", []))}
     value_range = state["value_range"] = state["value_range"] or _value_range(trees, settings)
-    student = _student(model, settings, value_range)
+    student = _student(model, settings, value_range, say)
     optimizer = Optimizer(student.parameters())
     if source:
         optimizer.load(state["optimizer"])
@@ -76,7 +94,9 @@ def free_memory() -> None:
     torch.cuda.empty_cache()
 
 
-def _student(model: Table, settings: Settings, value_range: tuple[float, float] | None) -> Student:
+def _student(
+    model: Table, settings: Settings, value_range: tuple[float, float] | None, say: Callable[[str], None]
+) -> Student:
     if model.get("threads"):
         torch.set_num_threads(model["threads"])
     try:
@@ -85,7 +105,7 @@ def _student(model: Table, settings: Settings, value_range: tuple[float, float] 
         raise LoadError(f"transformers cannot load {model['name']} for training: {error}") from None
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(settings.seed)
-        return Student(base, settings.rank, value_range)
+        return Student(base, settings.rank, value_range, say)
 
 
 def _value_range(trees: list[list[Lesson]], settings: Settings) -> tuple[float, float] | None:

@@ -105,8 +105,6 @@ impl Workload {
     pub(super) async fn prepare(self, models: &[Model], scale: Scale) -> Result<(Work<'_>, Option<String>)> {
         let model = &models[0];
         let text = Text { vocab_size: model.info().vocab_size };
-        // An engine that computes nothing cannot keep to a constraint.
-        let constrain = model.info().kernels != "none";
         let work = match self {
             Self::Prefill => timed([async move { model.score(text.prompt(), [text.of(0, 1)]).await }]),
             Self::Decode1 => decode(model, text, 1).await?,
@@ -120,12 +118,12 @@ impl Workload {
             Self::DeepTree => deep_tree(model, text, cached_prompt(model, text).await?).boxed_local(),
             Self::WorldModel => {
                 // The first search brings the few-shot prompts into the cache, as in any longer run.
-                let arm = json!({"policy": "uniform", "world_model": MAIN_MODEL, "constrain": constrain});
+                let arm = json!({"policy": "uniform", "world_model": MAIN_MODEL});
                 searches(model, json!({"count": 1, "steps": 4, "blocks": 2}), &arm, "mcts")?.await?;
                 searches(model, json!({"count": 1, "steps": 8, "blocks": 6}), &arm, "mcts")?
             }
             Self::Rap => {
-                let arm = json!({"world_model": MAIN_MODEL, "constrain": constrain});
+                let arm = json!({"world_model": MAIN_MODEL});
                 searches(model, json!({"count": 4, "steps": 4}), &arm, "rap")?
             }
             Self::Traces3000 => return traces(model, text, scale, 64, 3000, DECODED_TOKENS).await,

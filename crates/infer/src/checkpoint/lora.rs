@@ -71,13 +71,8 @@ impl Adapter {
         sum().map_err(|error| failed(&format!("{module} of the adapter {}; is it for this model?", self.name), &error))
     }
 
-    /// Whether it has updates for all of a module's experts at once, which PEFT calls `target_parameters`.
-    pub(super) fn adapts_stack(&self, module: &str) -> bool {
-        self.replaces(&format!("{module}.lora_A.weight"))
-    }
-
-    /// Adapts a module's `parameter`, which is `[expert, output, input]`. PEFT wraps the module once for each
-    /// parameter and stores no names, so the shapes tell which update is whose.
+    /// Adapts one of PEFT's `target_parameters`, which is `[expert, output, input]`. PEFT wraps the module once for each
+    /// and stores no names, so the shapes tell which update is whose.
     pub(super) fn merge_stack(&self, module: &str, parameter: &str, stack: Tensor) -> Result<Tensor> {
         let name = format!("{module}.{parameter}");
         let fault = |error| failed(&format!("{name} of the adapter {}; is it for this model?", self.name), &error);

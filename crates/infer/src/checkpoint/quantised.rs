@@ -89,6 +89,9 @@ fn widen_mxfp4(blocks: &Tensor, scales: &Tensor) -> Result<Tensor, TchError> {
     let (experts, outputs, count, _) = blocks.size4()?;
     let numbers =
         pairs.f_index_select(0, &blocks.f_view([-1])?.f_to_kind(Kind::Int)?)?.f_view([experts, outputs, count, -1])?;
-    let powers = scales.f_to_kind(Kind::Float)?.f_sub_scalar(127)?.f_exp2()?.f_to_kind(Kind::BFloat16)?;
+    // libtorch's `exp2` would be compiled on a GPU, by a library that may not be loaded.
+    let powers: Vec<f32> = (0..256).map(|byte| 2f64.powi(byte - 127) as f32).collect();
+    let powers = Tensor::f_from_slice(&powers)?.f_to_kind(Kind::BFloat16)?.f_to(blocks.device())?;
+    let powers = powers.f_index_select(0, &scales.f_view([-1])?.f_to_kind(Kind::Int)?)?.f_view_as(scales)?;
     numbers.f_mul(&powers.f_unsqueeze(-1)?)?.f_flatten(2, 3)?.f_transpose(1, 2)
 }

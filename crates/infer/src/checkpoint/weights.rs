@@ -75,10 +75,6 @@ impl Weights {
         self.adapter.as_ref().is_some_and(|adapter| adapter.replaces(name))
     }
 
-    pub(crate) fn adapts_stack(&self, module: &str) -> bool {
-        self.adapter.as_ref().is_some_and(|adapter| adapter.adapts_stack(module))
-    }
-
     /// A parameter of all of a module's experts, `[expert, output, input]`, with the adapter's update for it.
     pub(crate) fn adapted_stack(&self, module: &str, parameter: &str, stack: Tensor) -> Result<Tensor> {
         match &self.adapter {
@@ -92,13 +88,28 @@ impl Weights {
         self.get_tied(name, name, shape)
     }
 
+    /// Like `get`, for a norm to whose weight `offset` is added. A random one gets a gain of about 1.
+    pub(crate) fn norm_weight(&self, name: &str, size: i64, offset: f64) -> Result<Tensor> {
+        let weight = self.get(name, &[size])?;
+        match self.store {
+            Store::Files(..) => Ok(weight),
+            Store::Random { .. } => weight.f_add_scalar(1.0 - offset).map_err(|error| failed(name, &error)),
+        }
+    }
+
+    /// The numbers in the checkpoint's files.
+    pub(crate) fn stored_numbers(&self) -> i64 {
+        let Store::Files(archive, _) = &self.store else { return 0 };
+        archive.entries.values().map(|entry| entry.shape().iter().product::<i64>()).sum()
+    }
+
     /// Like `get`, for a tensor that the checkpoint stores under another name.
     pub(crate) fn get_tied(&self, name: &str, stored_as: &str, shape: &[i64]) -> Result<Tensor> {
         let base = || match &self.store {
             Store::Files(archive, quantisation) => quantisation
                 .read(archive, stored_as, self.device)?
                 .ok_or_else(|| Error::Load(format!("{} lacks the tensor {stored_as}", self.name))),
-            Store::Random { noise, cursor } => cut(noise, cursor, name, shape).map_err(|error| failed(name, &error)),
+            Store::Random { noise, cursor } => cut(noise, cursor, shape).map_err(|error| failed(name, &error)),
         };
         let tensor = match &self.adapter {
             Some(adapter) => adapter.merge(name, base, self.device)?,
@@ -133,10 +144,10 @@ impl Weights {
     }
 }
 
-fn cut(noise: &Tensor, cursor: &Cell<i64>, name: &str, shape: &[i64]) -> Result<Tensor, TchError> {
+fn cut(noise: &Tensor, cursor: &Cell<i64>, shape: &[i64]) -> Result<Tensor, TchError> {
     let shape: Vec<_> = shape.iter().map(|size| size.abs()).collect();
     let (count, period) = (shape.iter().product::<i64>(), noise.numel() as i64);
     let start = cursor.replace((cursor.get() + count) % period);
-    let values = noise.f_repeat([(start + count) / period + 1])?.f_narrow(0, start, count)?.f_view(&*shape)?;
-    values.f_add_scalar(if name.contains("norm") { 1.0 } else { 0.0 })
+    // A copy, since a view would keep all the repeats alive and start at any address.
+    noise.f_repeat([(start + count) / period + 1])?.f_narrow_copy(0, start, count)?.f_view(&*shape)
 }

@@ -2,18 +2,22 @@
 
 mod budget;
 mod driver;
+mod guard;
 mod memory;
 mod query;
+mod tenancy;
 mod tuning;
 
 use branchwise_lm::{Error, Result};
-use tch::{Cuda, Device, Kind};
+use tch::{Cuda, Device, Kind, TchError, Tensor};
 
-pub(crate) use self::budget::{CacheBudget, Sharing};
+pub(crate) use self::budget::{CacheBudget, Claim};
 pub(crate) use self::driver::Card;
 pub use self::driver::unusable_card;
+pub(crate) use self::guard::guarded;
 pub(crate) use self::memory::{is_out_of_memory, pinned_ints, prefer_huge_pages, release_memory};
 pub(crate) use self::query::{free_bytes, hardware_name, lacks_bf16, loaded_function};
+pub(crate) use self::tenancy::{Arrival, Elastic, Needs, Tenancy, Turn};
 pub(crate) use self::tuning::Tuning;
 
 /// A card that libtorch cannot use is an error, since the CPU in its place would be a hundred times slower.
@@ -63,8 +67,18 @@ pub(crate) fn dtype_label(kind: Kind) -> &'static str {
     }
 }
 
-/// Sets the calling thread's number of compute threads. libtorch's own default ignores container limits.
-pub(crate) fn use_threads(wanted: Option<usize>) {
+/// Waits until the device has done all that it was given. This fails for good once a kernel has faulted on it.
+pub(crate) fn wait_for(device: Device) -> Result<(), TchError> {
+    Tensor::f_zeros([1], (Kind::Float, device))?.f_double_value(&[0]).map(drop)
+}
+
+/// Readies the calling thread for computing: f32 is exact on it, and it has so many compute threads. libtorch's own
+/// default for those ignores container limits.
+pub(crate) fn prepare_thread(wanted: Option<usize>) {
+    unsafe extern "C" {
+        safe fn branchwise_forbid_tf32_on_this_thread();
+    }
+    branchwise_forbid_tf32_on_this_thread();
     let default = tch::get_num_threads() as usize;
     let threads =
         wanted.unwrap_or_else(|| std::thread::available_parallelism().map_or(default, |n| default.min(n.get())));

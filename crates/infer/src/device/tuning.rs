@@ -48,6 +48,6 @@ impl Tuning {
         linger_limit: Duration::from_micros(600),
     };
 
-    /// A GPU on ours, which gather no keys and make no copies of the logits.
-    pub(crate) const GPU_KERNELS: Self = Self { gathered_keys: 0, logit_rows: 1024, ..Self::GPU };
+    /// A GPU on ours, which gather no keys, and copy logits only to penalise them.
+    pub(crate) const GPU_KERNELS: Self = Self { gathered_keys: 0, logit_rows: 512, ..Self::GPU };
 }

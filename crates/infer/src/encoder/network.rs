@@ -6,6 +6,7 @@ use tch::{Device, Kind, TchError, Tensor};
 use tokenizers::Encoding;
 
 use crate::checkpoint::{Source, Weights};
+use crate::device::{Arrival, Claim, Needs, Tenancy};
 use crate::model::{Failure, Linear, Placement};
 use crate::settings::KernelChoice;
 
@@ -25,6 +26,8 @@ const DISTILBERT: Names = ["attention.q_lin", "attention.k_lin", "attention.v_li
 pub(super) struct Network {
     pub(super) width: i64,
     pub(super) max_tokens: usize,
+    /// The tokens of one pass that its device keeps memory free for.
+    pub(super) batch_tokens: usize,
     heads: i64,
     device: Device,
     words: Tensor,
@@ -36,6 +39,8 @@ pub(super) struct Network {
     norm: LayerNorm,
     layers: Vec<Layer>,
     head: Option<Head>,
+    /// Dropped last, when the tensors are gone.
+    _tenancy: Tenancy,
 }
 
 struct Layer {
@@ -137,7 +142,7 @@ impl Loader<'_> {
 
 impl Network {
     pub(super) fn load(source: &Source, device: Device, classifies: bool) -> Result<Self, Error> {
-        Self::read(source, device, classifies).map_err(|failure| failure.0)
+        Failure::caught(|| Self::read(source, device, classifies))
     }
 
     fn read(source: &Source, device: Device, classifies: bool) -> Result<Self, Failure> {
@@ -174,6 +179,13 @@ impl Network {
             Weights::open(source, None, &[], Default::default(), device)?,
             Placement::new(device, Kind::Float, KernelChoice::from_environment()?),
         );
+        let batch_tokens = if device.is_cuda() { 32_768 } else { 1024 };
+        let needs = Needs {
+            weight_bytes: 4 * weights.stored_numbers() as u64,
+            working_bytes: 4 * (batch_tokens * (12 * width + 2 * inner)) as u64,
+            cache: Claim::Bytes(0),
+        };
+        let arrival = Arrival::begin(device, needs)?;
         let loader = Loader { weights, config, prefix: prefix.into(), placement, width };
         let table = |name: &str| loader.get(&format!("embeddings.{name}_embeddings.weight"), &[-1, width]);
         let positions = table("position")?.f_slice(0, first_position, None, 1)?;
@@ -182,6 +194,7 @@ impl Network {
         Ok(Self {
             width,
             max_tokens: max_tokens as usize,
+            batch_tokens: batch_tokens as usize,
             heads,
             device,
             words: table("word")?,
@@ -191,6 +204,7 @@ impl Network {
             norm: loader.norm("embeddings.LayerNorm")?,
             layers: (0..depth).map(layer).collect::<Result<_, _>>()?,
             head: classifies.then(|| loader.head(family)).transpose()?,
+            _tenancy: arrival.move_in(None),
         })
     }
 

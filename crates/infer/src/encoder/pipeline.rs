@@ -9,6 +9,7 @@ use super::network::Network;
 use super::parts::Splitter;
 use super::service::Input;
 use crate::checkpoint::Source;
+use crate::device::{guarded, is_out_of_memory};
 use crate::torch_message;
 
 #[derive(Clone, Copy)]
@@ -38,7 +39,6 @@ pub(super) struct Pipeline {
     poolings: Vec<Pooling>,
     normalise: bool,
     sigmoid: bool,
-    batch_tokens: usize,
 }
 
 impl Pipeline {
@@ -65,7 +65,6 @@ impl Pipeline {
             poolings: vec![Pooling::Mean],
             normalise: false,
             sigmoid: false,
-            batch_tokens: if device.is_cuda() { 32_768 } else { 1024 },
         })
     }
 
@@ -126,7 +125,7 @@ impl Pipeline {
         self.network.width as usize * self.poolings.len()
     }
 
-    /// Sorts the texts by length and packs them into batches without padding.
+    /// Sorts the texts by length and packs them into batches without padding, which shrink if memory runs out.
     pub(super) fn run<'a>(&self, inputs: impl Iterator<Item = &'a Input>) -> Result<Vec<Vec<f32>>> {
         let clean = |text: &str| if self.lower_case { text.to_lowercase() } else { text.to_owned() };
         let prepare = |input: &Input| match input {
@@ -143,12 +142,20 @@ impl Pipeline {
         order.sort_by_key(|&index| (encoded[index].len(), skipped[index]));
 
         let (mut outputs, mut rest) = (vec![Vec::new(); order.len()], &order[..]);
+        let mut batch_tokens = self.network.batch_tokens;
         while !rest.is_empty() {
             let mut tokens = 0;
-            let fits = |&&index: &&usize| (tokens < self.batch_tokens, tokens += encoded[index].len()).0;
+            let fits = |&&index: &&usize| (tokens < batch_tokens, tokens += encoded[index].len()).0;
             let (batch, later) = rest.split_at(rest.iter().take_while(fits).count());
             let texts: Vec<_> = batch.iter().map(|&index| (&encoded[index], skipped[index])).collect();
-            let rows = self.run_batch(&texts).map_err(|error| Error::Backend(torch_message(&error)))?;
+            let rows = match guarded(|| self.run_batch(&texts)).flatten() {
+                Ok(rows) => rows,
+                Err(error) if is_out_of_memory(&error) && batch.len() > 1 => {
+                    batch_tokens = texts[..batch.len() / 2].iter().map(|(text, _)| text.len()).sum::<usize>().max(1);
+                    continue;
+                }
+                Err(error) => return Err(Error::Backend(torch_message(&error))),
+            };
             if rows.iter().any(|value| !value.is_finite()) {
                 return Err(Error::Backend("the encoder gave NaN; its checkpoint may be damaged".into()));
             }

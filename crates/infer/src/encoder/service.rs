@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 use super::parts::Splitter;
 use super::pipeline::Pipeline;
 use crate::checkpoint::Source;
-use crate::device::{parse_device, use_threads};
+use crate::device::{parse_device, prepare_thread};
 
 /// A long request is sent in parts of this many texts, so that it can be cancelled and others get a turn.
 const PART: usize = 512;
@@ -57,7 +57,7 @@ impl Service {
         let ((outbox, inbox), (tell_loaded, loaded)) = (unbounded(), unbounded());
         let thread = std::thread::Builder::new().name("branchwise-encoder".into()).spawn(move || {
             let _no_grad = tch::no_grad_guard();
-            use_threads(None);
+            prepare_thread(None);
             match open() {
                 Ok((pipeline, info)) => {
                     drop(tell_loaded.send(Ok((info, pipeline.splitter()))).map(|()| serve(&pipeline, &inbox)))
@@ -84,9 +84,16 @@ impl Service {
 fn serve(pipeline: &Pipeline, inbox: &Receiver<Request>) {
     while let Ok(first) = inbox.recv() {
         let requests: Vec<_> = [first].into_iter().chain(inbox.try_iter()).filter(|it| !it.reply.is_closed()).collect();
+        let is_shared = requests.len() > 1;
         let mut outputs = pipeline.run(requests.iter().flat_map(|request| &request.inputs)).map(Vec::into_iter);
         for Request { inputs, reply } in requests {
-            let _ = reply.send(outputs.as_mut().map(|all| all.take(inputs.len()).collect()).map_err(|it| it.clone()));
+            let own = match &mut outputs {
+                Ok(all) => Ok(all.take(inputs.len()).collect()),
+                // The fault may be another request's.
+                Err(_) if is_shared => pipeline.run(inputs.iter()),
+                Err(error) => Err(error.clone()),
+            };
+            let _ = reply.send(own);
         }
     }
 }

@@ -109,6 +109,11 @@ impl RecurrenceSpec {
     pub(crate) fn inputs(&self) -> i64 {
         self.channels() + 2 * self.value_heads
     }
+
+    /// The numbers in a state.
+    pub(crate) fn state_size(&self) -> i64 {
+        self.value_heads * self.key_size * self.value_size
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -160,6 +165,37 @@ impl ModelSpec {
 
     pub(crate) fn recurrences(&self) -> impl Iterator<Item = RecurrenceSpec> {
         self.layers.iter().filter_map(|layer| if let MixerSpec::Recurrence(it) = layer.mixer { Some(it) } else { None })
+    }
+
+    pub(crate) fn experts(&self) -> impl Iterator<Item = ExpertsSpec> {
+        self.layers.iter().filter_map(|layer| layer.feed_forward.experts)
+    }
+
+    /// The most that its head can have. A classifier's few are known only from its weights.
+    pub(crate) fn most_outputs(&self) -> i64 {
+        if self.head == HeadKind::Vocabulary { self.vocab_size } else { self.hidden_size }
+    }
+
+    /// The numbers in its matrices, which are nearly all of its weights.
+    pub(crate) fn parameters(&self) -> i64 {
+        let is_tied = self.tied_embeddings && self.head == HeadKind::Vocabulary;
+        // Each of these has one side of the model's width.
+        let mut other_sides = self.vocab_size + if is_tied { 0 } else { self.most_outputs() };
+        for LayerSpec { mixer, feed_forward, .. } in &self.layers {
+            other_sides += match mixer {
+                MixerSpec::Attention(attention) => {
+                    ((2 + i64::from(attention.is_gated)) * self.heads + 2 * self.kv_heads) * self.head_size
+                }
+                MixerSpec::Recurrence(recurrence) => {
+                    recurrence.inputs() + 2 * recurrence.value_heads * recurrence.value_size
+                }
+            };
+            other_sides += match feed_forward.experts {
+                Some(experts) => experts.count * (3 * feed_forward.width + 1) + 3 * experts.shared_width.unwrap_or(0),
+                None => 3 * feed_forward.width,
+            };
+        }
+        other_sides * self.hidden_size
     }
 
     /// With LongRoPE, a sequence that is longer than this has all its positions turned otherwise.

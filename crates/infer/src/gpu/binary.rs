@@ -17,8 +17,16 @@ macro_rules! sources {
 }
 
 /// Embedded, so that a Rust program needs no copy of our Python package.
-const SOURCES: [(&str, &str); 6] =
-    sources!["__init__.py", "attention.py", "compiler.py", "layer.py", "sampling.py", "variants.py"];
+const SOURCES: [(&str, &str); 8] = sources![
+    "__init__.py",
+    "attention.py",
+    "compiler.py",
+    "experts.py",
+    "layer.py",
+    "recurrence.py",
+    "sampling.py",
+    "variants.py"
+];
 
 /// Triton adds two pointers to scratch memory, which our kernels do not use.
 const HIDDEN_POINTERS: usize = 2;

@@ -19,7 +19,7 @@ use tch::TchError;
 
 pub(crate) use self::launch::arguments;
 pub use self::launch::{Argument, Launch, Launcher, Variant};
-pub(crate) use self::variants::Variants;
+pub(crate) use self::variants::{Variants, elementwise_programs};
 use crate::device::Card;
 use crate::families::ModelSpec;
 
@@ -40,18 +40,19 @@ impl PythonHost {
     }
 }
 
-/// A launcher with the kernels of one model, and the count of launches.
+/// A launcher with the kernels of one model, and the counts of launches and of waits for the device.
 #[derive(Clone)]
 pub(crate) struct Gpu {
     /// `None` does nothing, which leaves only the host's share of a step.
     launcher: Option<Rc<dyn Launcher>>,
     pub(crate) variants: Variants,
     launches: Cell<u64>,
+    waits: Cell<u64>,
 }
 
 impl Gpu {
     pub(crate) fn new(variants: Variants, launcher: Option<Rc<dyn Launcher>>) -> Self {
-        Self { launcher, variants, launches: Cell::new(0) }
+        Self { launcher, variants, launches: Cell::new(0), waits: Cell::new(0) }
     }
 
     /// Compiles and loads the kernels for the card of this number.
@@ -66,8 +67,16 @@ impl Gpu {
         if widths.chain(turned).chain([spec.hidden_size, spec.head_size]).any(|size| size % 8 != 0) {
             return Err("they need widths and head sizes that are multiples of 8".into());
         }
+        if spec
+            .recurrences()
+            .any(|it| it.inputs() % 8 != 0 || it.channels() % 8 != 0 || it.key_size % 4 != 0 || it.value_size % 4 != 0)
+        {
+            return Err(
+                "they need recurrent layers whose inputs are a multiple of 8, with heads of a multiple of 4".into()
+            );
+        }
         let variants = Variants::new(spec, dtype, card)?;
-        let binaries = binary::compile(&variants.all(), card, false)?;
+        let binaries = binary::compile(&variants.needed(spec), card, false)?;
         Ok(Self::new(variants, Some(Rc::new(cuda::CudaLauncher::load(index, binaries)?))))
     }
 
@@ -103,6 +112,23 @@ impl Gpu {
     pub(crate) fn call(&self, call: impl FnOnce() -> Result<(), TchError>) -> Result<(), TchError> {
         self.count(1);
         if self.computes() { call() } else { Ok(()) }
+    }
+
+    /// The same call, in a step that may be on other kernels.
+    pub(crate) fn call_on(gpu: Option<&Self>, call: impl FnOnce() -> Result<(), TchError>) -> Result<(), TchError> {
+        match gpu {
+            Some(gpu) => gpu.call(call),
+            None => call(),
+        }
+    }
+
+    pub(crate) fn waits(&self) -> u64 {
+        self.waits.get()
+    }
+
+    /// Counts a download, for which the host waits.
+    pub(crate) fn count_wait(&self) {
+        self.waits.set(self.waits.get() + 1);
     }
 
     /// Counts launches that libtorch has made.

@@ -8,7 +8,7 @@ use tch::{Device, Kind};
 
 use super::binary::{Binary, compile};
 use super::{Argument, Gpu, Launch, Variant, Variants};
-use crate::check::{answers, branching_steps, small};
+use crate::check::{Trial, branching_steps, small};
 use crate::device::{Card, dtype_label};
 use crate::families::ModelSpec;
 use crate::model::{Kernels, Placement};
@@ -33,13 +33,14 @@ fn variants(spec: &ModelSpec, kind: Kind, card: Card) -> Variants {
 }
 
 fn every_variant_is_sound_and_fits_its_launches(card: Card) {
-    let all: BTreeSet<Variant> = models().iter().flat_map(|(spec, kind)| variants(spec, *kind, card).all()).collect();
+    let all: BTreeSet<Variant> =
+        models().iter().flat_map(|(spec, kind)| variants(spec, *kind, card).needed(spec)).collect();
     let binaries: Rc<BTreeMap<Variant, Binary>> = Rc::new(compile(&Vec::from_iter(all.clone()), card, true).unwrap());
     for (variant, Binary { shared_bytes, findings, .. }) in binaries.iter() {
         assert!(*shared_bytes as usize <= card.shared_bytes, "{variant:?} takes {shared_bytes} bytes");
         assert_eq!(findings["spilled_bytes"], 0, "{variant:?}");
         assert_eq!(findings["narrow_loads"], 0, "{variant:?}");
-        if variant.kernel == "tree_attention" && variant.dtype != "f32" {
+        if ["tree_attention", "expert_product"].contains(&variant.kernel) && variant.dtype != "f32" {
             assert_eq!(findings["matrix_units"], true, "{variant:?}");
         }
     }
@@ -53,7 +54,7 @@ fn every_variant_is_sound_and_fits_its_launches(card: Card) {
         };
         let gpu = Gpu::new(variants(&spec, kind, card), Some(Rc::new(fit)));
         let placement = Placement::on_libtorch(Device::Cpu, kind);
-        answers(&spec, placement, Kernels::Gpu(Box::new(gpu)), &branching_steps(), true).unwrap();
+        Trial { placement, kernels: Kernels::Gpu(Box::new(gpu)) }.logits(&spec, &branching_steps(), true).unwrap();
     }
     assert_eq!(*launched.borrow(), all);
 }

@@ -12,7 +12,7 @@ use crate::model::{Ask, Draw, Pick};
 /// The weights that are summed together in f32. Their sums are added in f64.
 const RUN: usize = 1024;
 
-/// An [`Ask::Logprob`], or an [`Ask::Pick`] without `min_p` or penalties, about a row.
+/// An [`Ask::Logprob`] or an [`Ask::Pick`] about a row.
 pub(crate) type Question = (usize, Ask);
 
 /// `[question, 2]`: the token and its log-probability. The questions of a row are next to each other.
@@ -61,6 +61,11 @@ pub(crate) fn read_logits(isa: Isa, logits: &Tensor, questions: &[Question]) -> 
 #[inline(always)]
 fn choose(logits: &[f32], pick: &Pick) -> usize {
     let mut weights = logits.to_vec();
+    for penalty in &pick.penalties {
+        let logit = &mut weights[penalty.token as usize];
+        let factor = penalty.factor as f32;
+        *logit = if *logit > 0.0 { *logit / factor } else { *logit * factor } - penalty.amount as f32;
+    }
     if let Some(mask) = &pick.allowed {
         for (logits, word) in weights.chunks_mut(32).zip(&mask.words) {
             for (bit, logit) in logits.iter_mut().enumerate() {
@@ -79,22 +84,26 @@ fn choose(logits: &[f32], pick: &Pick) -> usize {
     };
     // With the best token at zero, no temperature is too low to divide by.
     let scale = LOG2_E / draw.temperature.max(1e-30) as f32;
+    let is_truncated = draw.top_k.is_some() || draw.top_p < 1.0;
+    // `top_k` and `top_p` come before `min_p`.
+    let least = if is_truncated { 0.0 } else { draw.min_p as f32 };
     for weight in &mut weights {
-        *weight = exp2((*weight - top) * scale);
+        let relative = exp2((*weight - top) * scale);
+        *weight = if relative < least { 0.0 } else { relative };
     }
     let mut sums = Vec::new();
     for run in weights.chunks(RUN) {
         sums.push(f64::from(reduce(run, 0.0, |weight| weight, |a, b| a + b)));
     }
     let total: f64 = sums.iter().sum();
-    if draw.top_k.is_some() || draw.top_p < 1.0 {
+    if is_truncated {
         return choose_among_likeliest(&weights, total, draw);
     }
     let (run, rest) = passing(sums.into_iter(), draw.uniform * total);
     run * RUN + passing(weights[run * RUN..].iter().take(RUN).map(|&weight| weight.into()), rest).0
 }
 
-fn choose_among_likeliest(weights: &[f32], mut total: f64, Draw { uniform, top_k, top_p, .. }: Draw) -> usize {
+fn choose_among_likeliest(weights: &[f32], mut total: f64, Draw { uniform, top_k, top_p, min_p, .. }: Draw) -> usize {
     // The tokens below this have less than `1 - top_p` together.
     let floor = if top_k.is_some() { 0.0 } else { ((1.0 - top_p) * total / weights.len() as f64 / 2.0) as f32 };
     let mut kept: Vec<_> = weights.iter().copied().zip(0..).filter(|&(weight, _)| weight > floor).collect();
@@ -106,7 +115,7 @@ fn choose_among_likeliest(weights: &[f32], mut total: f64, Draw { uniform, top_k
     }
     kept.sort_unstable_by(order);
     let (mut count, mut nucleus) = (0, 0.0);
-    while count < kept.len() && nucleus < top_p * total {
+    while count < kept.len() && nucleus < top_p * total && kept[count].0 >= min_p as f32 {
         nucleus += f64::from(kept[count].0);
         count += 1;
     }

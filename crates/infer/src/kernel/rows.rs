@@ -62,6 +62,9 @@ pub(crate) fn gate_by_silu(isa: Isa, gate_up: &Tensor, output: &Tensor) -> Resul
 
 /// Turns the queries and keys of `qkv` by the complex `turns`, `[row, 1, pair]`, and puts each row's keys and values
 /// into its slot of `cache`, which is in f32 or bf16.
+///
+/// Attention gives a hidden value the weight zero, which would make NaN of infinity. So values that are not finite are
+/// stored as zeros, and their keys get the NaN. That reaches only the rows that see them.
 pub(super) fn rotate_and_store(
     isa: Isa,
     qkv: &Tensor,
@@ -92,6 +95,11 @@ pub(super) fn rotate_and_store(
                         for (pair, &[cos, sin]) in head.as_chunks_mut::<2>().0.iter_mut().zip(turns) {
                             *pair = [pair[0] * cos - pair[1] * sin, pair[0] * sin + pair[1] * cos];
                         }
+                    }
+                    let (keys, values) = all[width - stored..].split_at_mut(stored / 2);
+                    if reduce(values, 0.0, |value| value * 0.0, |a, b| a + b).is_nan() {
+                        keys.fill(f32::NAN);
+                        values.fill(0.0);
                     }
                     let (start, keys_and_values) = (slots[row] as usize * stored, &all[width - stored..]);
                     if is_narrow {

@@ -172,7 +172,7 @@ impl AttentionPlan {
                 .f_masked_fill_(&unseen, hidden)?
                 .f_view([groups, 1, -1, keys])?
                 .f_expand([-1, kv_heads, -1, -1], false)?;
-            masked.push(MaskedCall { groups, rows, keys: gather(&plan.slots)?, mask });
+            masked.push(MaskedCall { groups, rows, keys: gather(&plan.slots)?, mask, seen: unseen.f_logical_not()? });
         }
         let mut shared = Vec::new();
         for (rows, keys) in &self.shared {
@@ -238,6 +238,8 @@ struct MaskedCall {
     rows: Tensor,
     keys: Gather,
     mask: Tensor,
+    /// `[group, row, 1, key]`
+    seen: Tensor,
 }
 
 struct Gather {
@@ -261,9 +263,14 @@ impl Attention {
             let whole = self.masked.len() == 1 && self.unpad.is_none();
             let own = if whole { queries.shallow_clone() } else { queries.f_index_select(0, &call.rows)? };
             let own = own.f_view([call.groups, -1, kv_heads, head_size])?;
-            let keys = call.keys.from(cache)?.f_view([call.groups, -1, 2, kv_heads, head_size])?;
+            let mut keys = call.keys.from(cache)?.f_view([call.groups, -1, 2, kv_heads, head_size])?;
+            // A key that is not finite would get past the mask. So it is taken out, and the rows that see it get NaN.
+            let is_bad = keys.f_sum_dim_intlist(&[2, 3, 4][..], false, Kind::Float)?.f_isfinite()?.f_logical_not_()?;
+            let sees_bad = call.seen.f_logical_and(&is_bad.f_view([call.groups, 1, 1, -1])?)?.f_any_dim(3, false)?;
+            let _ = keys.f_nan_to_num_(0.0, 0.0, 0.0)?;
             let (output, log_sum) = self.kernel.attend(&own, &keys, Some(&call.mask), scoring)?;
-            outputs.push(output.f_reshape([-1, heads * head_size])?);
+            outputs
+                .push(output.f_reshape([-1, heads * head_size])?.f_masked_fill_(&sees_bad.f_view([-1, 1])?, f64::NAN)?);
             log_sums.push(log_sum.f_reshape([-1, heads])?);
         }
         let output = self.collect(outputs)?;

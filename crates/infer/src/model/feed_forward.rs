@@ -2,8 +2,8 @@
 
 use tch::{Device, Kind, Tensor};
 
-use super::Result;
 use super::linear::Linear;
+use super::{Placement, Result};
 use crate::families::{ExpertsSpec, Gate};
 
 pub(super) struct Mlp {
@@ -16,15 +16,41 @@ pub(super) struct Mlp {
 
 pub(super) enum FeedForward {
     Dense(Mlp),
-    Experts(Experts),
+    Experts(Box<Experts>),
 }
 
 pub(super) struct Experts {
     pub(super) spec: ExpertsSpec,
+    pub(super) gate: Gate,
+    pub(super) width: i64,
+    /// An output for each expert, and then one for the gate on the shared one.
     pub(super) router: Linear,
-    pub(super) each: Vec<Mlp>,
-    /// With its own gate of one output.
-    pub(super) shared: Option<Box<(Mlp, Linear)>>,
+    pub(super) gate_up: Stack,
+    pub(super) down: Stack,
+    pub(super) shared: Option<Mlp>,
+}
+
+/// One matrix of every expert.
+pub(super) struct Stack {
+    each: Vec<Linear>,
+    /// `[expert, output, input]`, of which those are views, unless they are packed.
+    pub(super) matrices: Option<Tensor>,
+    pub(super) biases: Option<Tensor>,
+}
+
+impl Stack {
+    pub(super) fn new(matrices: &Tensor, biases: Option<Tensor>, placement: Placement) -> Result<Self> {
+        let is_packed = placement.arithmetic().is_some();
+        let matrices =
+            matrices.f_to_kind(if is_packed { matrices.f_kind()? } else { placement.kind })?.f_contiguous()?;
+        let biases = biases.map(|biases| biases.f_to_kind(placement.kind)?.f_contiguous()).transpose()?;
+        let mut each = Vec::new();
+        for expert in 0..matrices.size3()?.0 {
+            let bias = biases.as_ref().map(|biases| biases.f_get(expert)).transpose()?;
+            each.push(Linear::new(&matrices.f_get(expert)?, bias, placement)?);
+        }
+        Ok(Self { each, matrices: (!is_packed).then_some(matrices), biases })
+    }
 }
 
 /// Fills its last argument from `[row, gate or up, width]`, by one set of kernels.
@@ -34,27 +60,33 @@ impl FeedForward {
     pub(super) fn matrices(&self, rows: usize) -> Vec<&Linear> {
         match self {
             Self::Dense(mlp) => vec![&mlp.gate_up, &mlp.down],
-            Self::Experts(Experts { spec, router, each, shared }) => {
-                let mlps =
-                    each.iter().take(rows.saturating_mul(spec.chosen as usize)).chain(shared.iter().map(|it| &it.0));
-                mlps.flat_map(|mlp| [&mlp.gate_up, &mlp.down]).chain([router]).collect()
+            Self::Experts(experts) => {
+                let reached = rows.saturating_mul(experts.spec.chosen as usize);
+                let mut matrices = vec![&experts.router];
+                matrices.extend(experts.gate_up.each.iter().take(reached));
+                matrices.extend(experts.down.each.iter().take(reached));
+                matrices.extend(experts.shared.iter().flat_map(|mlp| [&mlp.gate_up, &mlp.down]));
+                matrices
             }
         }
     }
 }
 
 impl Experts {
-    /// The rows are sorted by expert, so each expert makes two products, over all its rows from all trees.
-    /// Also gives the number of libtorch's calls.
-    pub(super) fn run(&self, input: &Tensor, activate: Activate<'_>) -> Result<(Tensor, u64)> {
-        let ((rows, hidden), options) = (input.size2()?, (input.f_kind()?, input.device()));
-        let (ExpertsSpec { chosen, is_normalised, .. }, Mlp { gate, width, .. }) = (self.spec, &self.each[0]);
-        let logits = self.router.of(input)?.f_to_kind(Kind::Float)?;
-        let (weights, experts) = match is_normalised {
-            true => logits
-                .f_topk(chosen, 1, true, true)
-                .and_then(|(top, experts)| Ok((top.f_softmax(1, None)?, experts)))?,
-            false => logits.f_softmax(1, None)?.f_topk(chosen, 1, true, true)?,
+    /// On libtorch's calls. The rows are sorted by expert, so each expert makes two products, over all its rows from all
+    /// trees.
+    pub(super) fn run(&self, input: &Tensor, activate: Activate<'_>) -> Result<Tensor> {
+        let (rows, hidden_size) = input.size2()?;
+        let (kind, device) = (input.f_kind()?, input.device());
+        let ExpertsSpec { count, chosen, is_normalised, .. } = self.spec;
+        let mut routed = Tensor::f_empty([rows, self.router.outputs], (Kind::Float, device))?;
+        self.router.store(input, &mut routed)?;
+        let logits = routed.f_narrow(1, 0, count)?;
+        let (weights, experts) = if is_normalised {
+            let (top, experts) = logits.f_topk(chosen, 1, true, true)?;
+            (top.f_softmax(1, None)?, experts)
+        } else {
+            logits.f_softmax(1, None)?.f_topk(chosen, 1, true, true)?
         };
         // The sizes of the products depend on this, so the host waits for it.
         let experts = Vec::<i64>::try_from(experts.f_view([-1])?.f_to(Device::Cpu)?)?;
@@ -62,31 +94,29 @@ impl Experts {
         order.sort_by_key(|&choice| experts[choice]);
         let mut places = vec![0; order.len()];
         order.iter().zip(0i64..).for_each(|(&choice, place)| places[choice] = place);
-        let upload = |values: &[i64]| Tensor::f_from_slice(values)?.f_to(options.1);
+        let upload = |values: &[i64]| Tensor::f_from_slice(values)?.f_to(device);
         let sorted =
             input.f_index_select(0, &upload(&Vec::from_iter(order.iter().map(|&choice| choice as i64 / chosen)))?)?;
 
         let groups: Vec<_> = order.chunk_by(|&a, &b| experts[a] == experts[b]).collect();
-        let for_each_expert = |matrix: fn(&Mlp) -> &Linear, from: &Tensor, to: &Tensor| {
+        let for_each_expert = |stack: &Stack, from: &Tensor, to: &Tensor| {
             groups.iter().try_for_each(|group| {
                 let own = |tensor: &Tensor| tensor.f_narrow(0, places[group[0]], group.len() as i64);
-                matrix(&self.each[experts[group[0]] as usize]).store(&own(from)?, &mut own(to)?)
+                stack.each[experts[group[0]] as usize].store(&own(from)?, &mut own(to)?)
             })
         };
-        let buffer = |width: i64| Tensor::f_empty([rows * chosen, width], options);
-        let (gate_up, gated) = (buffer(2 * width)?, buffer(*width)?);
-        for_each_expert(|mlp| &mlp.gate_up, &sorted, &gate_up)?;
-        activate(*gate, &gate_up, &gated)?;
-        for_each_expert(|mlp| &mlp.down, &gated, &sorted)?;
+        let gate_up = Tensor::f_empty([rows * chosen, 2 * self.width], (kind, device))?;
+        let gated = Tensor::f_empty([rows * chosen, self.width], (kind, device))?;
+        for_each_expert(&self.gate_up, &sorted, &gate_up)?;
+        activate(self.gate, &gate_up, &gated)?;
+        for_each_expert(&self.down, &gated, &sorted)?;
 
-        let by_row = sorted.f_index_select(0, &upload(&places)?)?.f_view([rows, chosen, hidden])?;
-        let mut output = weights.f_to_kind(options.0)?.f_unsqueeze(1)?.f_bmm(&by_row)?.f_view([rows, hidden])?;
-        if let Some((mlp, own_gate)) = self.shared.as_deref() {
-            let gated = Tensor::f_empty([rows, mlp.width], options)?;
-            activate(mlp.gate, &mlp.gate_up.of(input)?, &gated)?;
-            output = output.f_addcmul(&mlp.down.of(&gated)?, &own_gate.of(input)?.f_sigmoid_()?)?;
-        }
-        Ok((output, 8 + 2 * groups.len() as u64 + 5 * u64::from(self.shared.is_some())))
+        let by_row = sorted.f_index_select(0, &upload(&places)?)?.f_view([rows, chosen, hidden_size])?;
+        let output = weights.f_to_kind(kind)?.f_unsqueeze(1)?.f_bmm(&by_row)?.f_view([rows, hidden_size])?;
+        let Some(mlp) = &self.shared else { return Ok(output) };
+        let gated = Tensor::f_empty([rows, mlp.width], (kind, device))?;
+        activate(mlp.gate, &mlp.gate_up.of(input)?, &gated)?;
+        output.f_addcmul(&mlp.down.of(&gated)?, &routed.f_narrow(1, count, 1)?.f_sigmoid()?.f_to_kind(kind)?)
     }
 }
 

@@ -1,24 +1,21 @@
 //! The forward pass on the GPU's kernels. A dense layer of attention is four matrix products and at most seven kernels,
 //! whatever the shape of the trees, and every key is read where it lies.
 
-use branchwise_schedule::{Batch, Item, KeyRun, Tiling, WorkList};
+use branchwise_schedule::{Batch, Item, KeyRun, Stretch, Tiling, WorkList};
 use tch::{Kind, Tensor};
 
-use super::feed_forward::FeedForward;
+use super::gpu_recurrence::{Chains, Recurrences};
 use super::layer::{AttentionLayer, Mixer, Norms};
-use super::linear::{Linear, Norm};
-use super::recurrence::RecurrencePlan;
+use super::linear::Norm;
 use super::rope::tokens_and_places;
 use super::transfer::{Part, Scratch, Upload};
-use super::{Network, Pool, Result, Windows};
-use crate::families::{Gate, ModelSpec};
+use super::{Network, Pool, Result, Windows, gpu_feed_forward};
+use crate::families::ModelSpec;
 use crate::gpu::{Argument, Gpu, arguments};
 
 // How much of its output one program of a kernel makes.
 const MERGE_LINES: usize = 16;
 const ROTATE_LINES: usize = 32;
-const GATE_ROWS: usize = 4;
-const GATE_COLUMNS: usize = 1024;
 /// The integers in the record of a run or an item.
 const RECORD: usize = 8;
 
@@ -74,7 +71,7 @@ pub(super) fn run(
     network: &mut Network,
     pool: &Pool,
     batch: &Batch,
-    recurrences: Option<&RecurrencePlan>,
+    stretches: &[Stretch],
     mut plan: GpuPlan,
     gpu: &Gpu,
     scratch: &mut Scratch,
@@ -84,7 +81,10 @@ pub(super) fn run(
     let turns = network.ropes.iter_mut().map(|rope| rope.table(place_count)).collect::<Result<_>>()?;
     let spec = &network.spec;
     let &ModelSpec { hidden_size, heads, kv_heads, head_size, .. } = spec;
-    let (tokens, places) = (plan.upload.add(tokens), plan.upload.add(places));
+    let token_part = plan.upload.add(tokens.iter().copied());
+    let places = plan.upload.add(places);
+    let recurrence = spec.recurrences().next();
+    let chains = recurrence.map(|recurrence| Chains::new(stretches, recurrence.convolution as usize, &mut plan.upload));
     let uploaded = plan.upload.send(network.placement.device)?;
     let (rows, key_count) = (batch.tokens.len() as i64, plan.key_count as i64);
     let partials = plan.lists.iter().map(|list| list.members.len() as i64).max().unwrap_or(0);
@@ -100,6 +100,9 @@ pub(super) fn run(
         })
     };
     let lists = plan.lists.iter().map(list).collect::<Result<Vec<_>>>()?;
+    let recurrences = recurrence.zip(chains).map(|(spec, chains)| Recurrences::new(spec, &chains, &uploaded, scratch));
+    let recurrences = recurrences.transpose()?;
+    gpu.count(1);
     let pass = Pass {
         gpu,
         spec,
@@ -113,7 +116,7 @@ pub(super) fn run(
         keys: scratch.tensor_of(Kind::Int, "keys", &[4 * key_count])?,
         partials: scratch.tensor_of(Kind::Float, "partials", &[partials, heads, head_size])?,
         log_sums: scratch.tensor_of(Kind::Float, "log_sums", &[partials, heads])?,
-        state: scratch.tensor("state", &[rows, hidden_size])?,
+        state: network.embed(&tokens, &uploaded.get(&token_part)?)?,
         normed: scratch.tensor("normed", &[rows, hidden_size])?,
         addend: scratch.tensor("addend", &[rows, hidden_size])?,
         qkv: scratch.tensor("qkv", &[rows, (heads + 2 * kv_heads) * head_size])?,
@@ -123,7 +126,6 @@ pub(super) fn run(
 
     let table = arguments![runs: part(&plan.runs)?, keys: &pass.keys, key_count: key_count];
     gpu.launch(gpu.variants.expand_keys, plan.runs.len() / RECORD, table)?;
-    gpu.call(|| network.table()?.f_index_select_out(&pass.state, 0, &uploaded.get(&tokens)?).map(drop))?;
     pass.scale(&pass.state, spec.embedding_scale)?;
     // The norms of the part whose output is in `addend`.
     let mut pending = None;
@@ -131,14 +133,14 @@ pub(super) fn run(
         let input = pass.add_and_norm(pending, layer.mixer_norms.before.as_ref(), None)?;
         match &layer.mixer {
             Mixer::Attention(it) => pass.attention(it, input, cache, &lists[plan.windows.position(&it.spec)])?,
-            Mixer::Recurrence(it) => {
-                let plan = recurrences.expect("the pool plans them");
-                gpu.count(plan.calls());
-                gpu.call(|| it.output.store(&it.run(input, plan, cache, states)?, &mut pass.addend.shallow_clone()))?;
+            Mixer::Recurrence(recurrence) => {
+                let gated =
+                    recurrences.as_ref().expect("the model has them").run(recurrence, input, cache, states, gpu)?;
+                recurrence.output.store_on(Some(gpu), gated, &pass.addend)?;
             }
         }
         let input = pass.add_and_norm(Some(&layer.mixer_norms), layer.feed_forward_norms.before.as_ref(), None)?;
-        pass.feed_forward(&layer.feed_forward, input, scratch)?;
+        gpu_feed_forward::run(&layer.feed_forward, input, &pass.addend, gpu, scratch)?;
         pending = Some(&layer.feed_forward_norms);
     }
     pass.add_and_norm(pending, Some(&network.norm), Some(&pool.hidden)).map(drop)
@@ -181,40 +183,16 @@ struct Pass<'a> {
 }
 
 impl Pass<'_> {
-    fn product(&self, linear: &Linear, input: &Tensor, output: &Tensor) -> Result<()> {
-        self.gpu.call(|| linear.store(input, &mut output.shallow_clone()))
-    }
-
     fn scale(&self, tensor: &Tensor, factor: f64) -> Result<()> {
         if factor == 1.0 { Ok(()) } else { self.gpu.call(|| tensor.shallow_clone().f_mul_scalar_(factor).map(drop)) }
     }
 
     fn attention(&self, layer: &AttentionLayer, input: &Tensor, cache: &Tensor, list: &List) -> Result<()> {
-        self.product(&layer.qkv, input, &self.qkv)?;
+        layer.qkv.store_on(Some(self.gpu), input, &self.qkv)?;
         self.rotate_and_store(layer, cache)?;
         self.attend(layer, cache, list)?;
-        if layer.gate.is_some() {
-            self.gpu.count(2);
-            self.gpu.call(|| layer.apply_gate(input, &self.attended))?;
-        }
-        self.product(&layer.output, &self.attended, &self.addend)
-    }
-
-    fn feed_forward(&self, feed_forward: &FeedForward, input: &Tensor, scratch: &mut Scratch) -> Result<()> {
-        match feed_forward {
-            FeedForward::Dense(mlp) => {
-                let gate_up = scratch.tensor("gate_up", &[self.rows, 2 * mlp.width])?;
-                let gated = scratch.tensor("gated", &[self.rows, mlp.width])?;
-                self.product(&mlp.gate_up, input, &gate_up)?;
-                self.gate(mlp.gate, &gate_up, &gated)?;
-                self.product(&mlp.down, &gated, &self.addend)
-            }
-            FeedForward::Experts(experts) => self.gpu.call(|| {
-                let (output, calls) = experts.run(input, &|gate, gate_up, gated| self.gate(gate, gate_up, gated))?;
-                self.gpu.count(calls);
-                self.addend.shallow_clone().f_copy_(&output)
-            }),
-        }
+        layer.apply_gate(input, &self.attended, Some(self.gpu))?;
+        layer.output.store_on(Some(self.gpu), &self.attended, &self.addend)
     }
 
     /// Adds the output of the part with the norms `adding`. Its norm goes to `normed`, or else to each row's slot in
@@ -303,30 +281,5 @@ impl Pass<'_> {
             has_sinks: i64::from(layer.sinks.is_some()),
         ];
         self.gpu.launch(variants.merge_partials, ((self.rows * heads) as usize).div_ceil(MERGE_LINES), arguments)
-    }
-
-    fn gate(&self, gate: Gate, gate_up: &Tensor, output: &Tensor) -> Result<()> {
-        const SWISH: i64 = 0;
-        const TANH_GELU: i64 = 1;
-        const GELU: i64 = 2;
-        let (activation, slope, limit, up_offset) = match gate {
-            Gate::Silu => (SWISH, 1.0, 0.0, 0.0),
-            Gate::TanhGelu => (TANH_GELU, 1.0, 0.0, 0.0),
-            Gate::Gelu => (GELU, 1.0, 0.0, 0.0),
-            Gate::Clamped { slope, limit } => (SWISH, slope, limit, 1.0),
-        };
-        let (rows, width) = output.size2()?;
-        let arguments = arguments![
-            gate_up: gate_up,
-            output: output,
-            rows: rows,
-            width: width,
-            activation: activation,
-            slope: slope,
-            limit: limit,
-            up_offset: up_offset,
-        ];
-        let programs = (rows as usize).div_ceil(GATE_ROWS) * (width as usize).div_ceil(GATE_COLUMNS);
-        self.gpu.launch(self.gpu.variants.gate, programs, arguments)
     }
 }

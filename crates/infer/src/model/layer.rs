@@ -6,7 +6,6 @@ use super::Result;
 use super::feed_forward::FeedForward;
 use super::linear::{Linear, Norm};
 use super::recurrence::Recurrence;
-use super::transfer::Scratch;
 use crate::families::AttentionSpec;
 use crate::gpu::Gpu;
 
@@ -43,9 +42,12 @@ pub(super) struct AttentionLayer {
 
 impl AttentionLayer {
     /// Multiplies what attention gave by the gate, if there is one.
-    pub(super) fn apply_gate(&self, input: &Tensor, attended: &Tensor) -> Result<()> {
+    pub(super) fn apply_gate(&self, input: &Tensor, attended: &Tensor, gpu: Option<&Gpu>) -> Result<()> {
         let Some(gate) = &self.gate else { return Ok(()) };
-        attended.shallow_clone().f_mul_(&gate.of(input)?.f_sigmoid_()?).map(drop)
+        let mut openness = Tensor::f_empty(attended.size(), (attended.f_kind()?, attended.device()))?;
+        gate.store_on(gpu, input, &openness)?;
+        Gpu::call_on(gpu, || openness.f_sigmoid_().map(drop))?;
+        Gpu::call_on(gpu, || attended.shallow_clone().f_mul_(&openness).map(drop))
     }
 }
 
@@ -67,42 +69,39 @@ pub(super) struct Head {
     pub(super) layers: Vec<Linear>,
     pub(super) scale: f64,
     pub(super) cap: Option<f64>,
-    /// The value head's weight and bias, in f32.
-    pub(super) value: Option<[Tensor; 2]>,
+    pub(super) value: Option<Linear>,
 }
 
 impl Head {
-    /// The value of each of these states, in f32.
-    pub(super) fn values(&self, states: &Tensor) -> Result<Tensor> {
+    /// Fills a vector in f32 with the value of each of these states.
+    pub(super) fn values(&self, states: &Tensor, values: &Tensor, gpu: Option<&Gpu>) -> Result<()> {
         match &self.value {
-            Some([weight, bias]) => states.f_to_kind(Kind::Float)?.f_linear(weight, Some(bias))?.f_view([-1]),
-            None => Tensor::f_full([states.size2()?.0], f64::NAN, (Kind::Float, states.device())),
+            Some(linear) => linear.store_on(gpu, states, &values.f_unsqueeze(1)?),
+            None => Gpu::call_on(gpu, || values.shallow_clone().f_fill_(f64::NAN).map(drop)),
         }
     }
 
-    /// The logits, in the model's own type. For the GPU's kernels, rows are padded to a multiple of 16 bytes.
-    pub(super) fn apply(&self, mut state: Tensor, gpu: Option<&Gpu>, scratch: &mut Scratch) -> Result<Tensor> {
-        let rows = state.size2()?.0;
-        let call = |work: &mut dyn FnMut() -> Result<()>| match gpu {
-            Some(gpu) => gpu.call(work),
-            None => work(),
-        };
-        for (index, layer) in self.layers.iter().enumerate() {
-            let input =
-                if index == 0 { state } else { state.f_narrow(1, 0, self.layers[index - 1].outputs)?.f_relu()? };
-            gpu.inspect(|gpu| gpu.count(u64::from(index > 0)));
-            let width = (layer.outputs as u64).next_multiple_of(if gpu.is_some() { 8 } else { 1 });
-            state = scratch.tensor("logits", &[rows, width as i64])?;
-            call(&mut || layer.store(&input, &mut state.f_narrow(1, 0, layer.outputs)?))?;
+    /// Fills `logits`, which are in f32 whatever the model's type, since in 16 bits they would often tie.
+    pub(super) fn apply(&self, states: &Tensor, logits: &Tensor, gpu: Option<&Gpu>) -> Result<()> {
+        let (last, inner) = self.layers.split_last().expect("a head has a layer");
+        let mut input = states.shallow_clone();
+        for layer in inner {
+            let mut output = Tensor::f_empty([input.size2()?.0, layer.outputs], (Kind::Float, input.device()))?;
+            layer.store_on(gpu, &input, &output)?;
+            Gpu::call_on(gpu, || output.f_relu_().map(drop))?;
+            input = output;
         }
+        last.store_on(gpu, &input, logits)?;
+
+        let mut logits = logits.shallow_clone();
         let scale = self.scale / self.cap.unwrap_or(1.0);
         if scale != 1.0 {
-            call(&mut || state.f_mul_scalar_(scale).map(drop))?;
+            Gpu::call_on(gpu, || logits.f_mul_scalar_(scale).map(drop))?;
         }
         if let Some(cap) = self.cap {
-            call(&mut || state.f_tanh_().map(drop))?;
-            call(&mut || state.f_mul_scalar_(cap).map(drop))?;
+            Gpu::call_on(gpu, || logits.f_tanh_().map(drop))?;
+            Gpu::call_on(gpu, || logits.f_mul_scalar_(cap).map(drop))?;
         }
-        Ok(state)
+        Ok(())
     }
 }

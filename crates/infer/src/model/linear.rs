@@ -4,6 +4,7 @@ use branchwise_lm::Token;
 use tch::{Kind, Tensor};
 
 use super::{Placement, Result};
+use crate::gpu::Gpu;
 use crate::kernel::{Isa, PackedMatrix, rms_norm};
 
 pub(crate) struct Linear {
@@ -53,8 +54,18 @@ impl Linear {
         if let Matrix::Packed(matrix) = &self.matrix { Some(matrix.rows(outputs)) } else { None }
     }
 
+    /// For a matrix placed `with_f32_products`, the output may be in f32 whatever the input is.
     pub(crate) fn store(&self, input: &Tensor, output: &mut Tensor) -> Result<()> {
         self.apply(input, output, false)
+    }
+
+    /// [`store`](Self::store), as a part of a step that may be on the GPU's kernels, where its launches are counted.
+    pub(super) fn store_on(&self, gpu: Option<&Gpu>, input: &Tensor, output: &Tensor) -> Result<()> {
+        if let (Some(gpu), Matrix::Torch(matrix)) = (gpu, &self.matrix) {
+            let adds_bias = self.bias.is_some() && !adds_bias_within(matrix, output);
+            gpu.count(u64::from(adds_bias) + u64::from(input.kind() != matrix.kind()));
+        }
+        Gpu::call_on(gpu, || self.store(input, &mut output.shallow_clone()))
     }
 
     /// The product as a new tensor.
@@ -71,17 +82,27 @@ impl Linear {
         match &self.matrix {
             Matrix::Packed(matrix) => matrix.multiply(input, output, accumulate)?,
             Matrix::Torch(matrix) if accumulate => drop(output.f_addmm_(input, matrix)?),
-            Matrix::Torch(matrix) => match &self.bias {
-                // cuBLAS adds it within the product.
-                Some(bias) => return bias.f_addmm_out(output, input, matrix).map(drop),
-                None => drop(input.f_mm_out(output, matrix)?),
-            },
+            Matrix::Torch(matrix) => {
+                let input = input.f_to_kind(matrix.f_kind()?)?;
+                match &self.bias {
+                    Some(bias) if adds_bias_within(matrix, output) => {
+                        return bias.f_addmm_out(output, &input, matrix).map(drop);
+                    }
+                    _ if output.kind() == matrix.kind() => drop(input.f_mm_out(output, matrix)?),
+                    _ => drop(input.f_mm_dtype_out(output, matrix, Kind::Float)?),
+                }
+            }
         }
         if let Some(bias) = &self.bias {
             let _ = output.f_add_(bias)?;
         }
         Ok(())
     }
+}
+
+/// cuBLAS can add the bias within a product. In f32 it would then take up TF32 if the process allows that.
+fn adds_bias_within(matrix: &Tensor, output: &Tensor) -> bool {
+    output.kind() != Kind::Float && output.kind() == matrix.kind()
 }
 
 /// RMS normalisation over the last dimension.

@@ -7,13 +7,14 @@
 use branchwise_lm::Error;
 use tch::{Kind, TchError, Tensor};
 
-use super::feed_forward::{Experts, FeedForward, Mlp};
+use super::feed_forward::{Experts, FeedForward, Mlp, Stack};
 use super::layer::{AttentionLayer, Head, Layer, Mixer, Norms};
 use super::linear::{Linear, Norm};
 use super::recurrence::Recurrence;
 use super::rope::Rope;
 use super::{Network, Placement};
 use crate::checkpoint::Weights;
+use crate::device::guarded;
 use crate::families::{
     self, AttentionSpec, ExpertsSpec, FeedForwardSpec, HeadKind, LayerSpec, MixerSpec, ModelSpec, QkNorm,
     RecurrenceSpec, RopeSpec,
@@ -21,6 +22,13 @@ use crate::families::{
 
 /// Lets `?` take both kinds of error.
 pub(crate) struct Failure(pub(crate) Error);
+
+impl Failure {
+    /// Runs `load`, and gives its error however that comes.
+    pub(crate) fn caught<T>(load: impl FnOnce() -> Result<T>) -> Result<T, Error> {
+        guarded(load).map_err(Self::from).flatten().map_err(|failure| failure.0)
+    }
+}
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
@@ -37,7 +45,17 @@ impl From<TchError> for Failure {
 type Result<T, E = Failure> = std::result::Result<T, E>;
 
 impl Network {
-    pub(crate) fn load(mut spec: ModelSpec, weights: Weights, placement: Placement) -> Result<Self, Error> {
+    pub(crate) fn load(spec: ModelSpec, weights: Weights, placement: Placement) -> Result<Self, Error> {
+        Self::read(spec, weights, placement, true)
+    }
+
+    /// Fails where [`load`](Self::load) would for a fault in the weights, but has only one layer in memory at a time.
+    /// What it gives has none.
+    pub(crate) fn try_out(spec: ModelSpec, weights: Weights, placement: Placement) -> Result<Self, Error> {
+        Self::read(spec, weights, placement, false)
+    }
+
+    fn read(mut spec: ModelSpec, weights: Weights, placement: Placement, keeps_layers: bool) -> Result<Self, Error> {
         if weights.adapter_replaces("score.weight") {
             spec.head = HeadKind::Classifier("score");
         }
@@ -45,8 +63,8 @@ impl Network {
         for rope in spec.attentions().flat_map(|attention| &attention.rope) {
             ropes.extend((!ropes.contains(&rope)).then_some(rope));
         }
-        let network =
-            Loader { spec: &spec, ropes, weights: &weights, placement }.network().map_err(|failure| failure.0)?;
+        let loader = Loader { spec: &spec, ropes, weights: &weights, placement };
+        let network = Failure::caught(|| loader.network(keeps_layers))?;
         weights.finish()?;
         Ok(network)
     }
@@ -66,23 +84,31 @@ const EMBEDDING: &str = "model.embed_tokens.weight";
 type Build<'a> = &'a dyn Fn(&str, &[i64]) -> Result<Tensor>;
 
 impl Loader<'_> {
-    fn network(&self) -> Result<Network> {
+    fn network(&self, keeps_layers: bool) -> Result<Network> {
         let Self { spec, weights, placement, .. } = *self;
         let embedding = weights.get(EMBEDDING, &[spec.vocab_size, spec.hidden_size])?;
         let (head, is_tied) = self.head(&embedding)?;
         // Our CPU kernels keep the stored type, and so does this table beside them.
         let kept_as = if placement.isa.is_some() { embedding.f_kind()? } else { placement.kind };
-        let layer = |(layer, index)| self.layer(layer, &format!("model.layers.{index}"));
+        let kept_embedding = (!is_tied).then(|| embedding.f_to_kind(kept_as)).transpose()?;
+        drop(embedding);
+        let mut layers = Vec::new();
+        for (index, layer) in spec.layers.iter().enumerate() {
+            let layer = self.layer(layer, &format!("model.layers.{index}"))?;
+            if keeps_layers {
+                layers.push(layer);
+            }
+        }
         Ok(Network {
             outputs: head.layers.last().map_or(0, |linear| linear.outputs as usize),
             head,
-            embedding: (!is_tied).then(|| embedding.f_to_kind(kept_as)).transpose()?,
+            embedding: kept_embedding,
             ropes: self
                 .ropes
                 .iter()
                 .map(|rope| Rope::new(rope, spec.long_beyond().is_some(), placement.device))
                 .collect::<Result<_, _>>()?,
-            layers: spec.layers.iter().zip(0..).map(layer).collect::<Result<_>>()?,
+            layers,
             norm: self.norm("model.norm")?,
             spec: spec.clone(),
             placement,
@@ -92,10 +118,12 @@ impl Loader<'_> {
     /// Also tells whether its weight equals the embedding.
     fn head(&self, embedding: &Tensor) -> Result<(Head, bool)> {
         let &ModelSpec { vocab_size, hidden_size, logit_scale, logit_cap, .. } = self.spec;
+        let in_f32 = Placement::on_libtorch(self.placement.device, Kind::Float);
         let classifier = |name: &str, outputs| {
-            self.unquantised().linear(name, [outputs, hidden_size], self.weights.has(&format!("{name}.bias")))
+            self.placed(in_f32).linear(name, [outputs, hidden_size], self.weights.has(&format!("{name}.bias")))
         };
         let value = self.weights.value_head(hidden_size)?;
+        let value = value.map(|[weight, bias]| Linear::new(&weight, Some(bias), in_f32)).transpose()?;
         let layers = match self.spec.head {
             HeadKind::Vocabulary => {
                 let tied = self.spec.tied_embeddings && !self.weights.has("lm_head.weight");
@@ -104,7 +132,7 @@ impl Loader<'_> {
                 let is_tied = weight.f_kind()? == embedding.f_kind()? && weight.f_equal(embedding)?;
                 return Ok((
                     Head {
-                        layers: vec![Linear::new(&weight, None, self.placement)?],
+                        layers: vec![Linear::new(&weight, None, self.placement.with_f32_products())?],
                         scale: logit_scale,
                         cap: logit_cap,
                         value,
@@ -118,9 +146,8 @@ impl Loader<'_> {
         Ok((Head { layers, scale: 1.0, cap: None, value }, false))
     }
 
-    /// For the small matrices whose rounding would change a verdict or the choice of an expert.
-    fn unquantised(&self) -> Self {
-        Self { placement: Placement { int8: None, ..self.placement }, ropes: Vec::new(), ..*self }
+    fn placed(&self, placement: Placement) -> Self {
+        Self { placement, ropes: Vec::new(), ..*self }
     }
 
     fn layer(&self, spec: &LayerSpec, prefix: &str) -> Result<Layer> {
@@ -139,7 +166,7 @@ impl Loader<'_> {
                 }
             },
             feed_forward: match feed_forward.experts {
-                Some(experts) => FeedForward::Experts(self.experts(feed_forward, experts, &mlp)?),
+                Some(experts) => FeedForward::Experts(self.experts(feed_forward, experts, &mlp)?.into()),
                 None => FeedForward::Dense(self.mlp(feed_forward, &mlp)?),
             },
             mixer_norms: norms(spec.mixer_norms)?,
@@ -167,14 +194,17 @@ impl Loader<'_> {
         let mut gates = gates.into_inner().into_iter();
         let get = |name: &str, shape: &[i64]| self.weights.get(&format!("{prefix}.{name}"), shape);
         let norm = |weight: Tensor| -> Result<_> { self.norm_of(&pair_up(&weight)?, self.spec.norm_offset) };
+        let norm_weight = |name: &str, size| {
+            self.weights.norm_weight(&format!("{prefix}.{name}.weight"), size, self.spec.norm_offset)
+        };
         let qk_norms = match spec.qk_norm {
             QkNorm::None => None,
             QkNorm::EachHead => {
-                Some([norm(get("q_norm.weight", &[head_size])?)?, norm(get("k_norm.weight", &[head_size])?)?])
+                Some([norm(norm_weight("q_norm", head_size)?)?, norm(norm_weight("k_norm", head_size)?)?])
             }
             QkNorm::WholeWidth => Some([
-                norm(self.regroup(&get("q_norm.weight", &[query_width])?, 0)?)?,
-                norm(get("k_norm.weight", &[key_width])?)?,
+                norm(self.regroup(&norm_weight("q_norm", query_width)?, 0)?)?,
+                norm(norm_weight("k_norm", key_width)?)?,
             ]),
         };
         let sinks =
@@ -208,8 +238,13 @@ impl Loader<'_> {
             convolution: get("conv1d.weight", &[spec.channels(), 1, spec.convolution])?.f_squeeze_dim(1)?.f_t_copy()?,
             decay: get("A_log", &[heads])?.f_exp()?.f_neg()?,
             decay_bias: get("dt_bias", &[heads])?,
-            norm: self.norm_of(&get("norm.weight", &[spec.value_size])?, 0.0)?,
-            gate: self.linear(&format!("{prefix}.in_proj_z"), [width, hidden], false)?,
+            norm: self
+                .norm_of(&self.weights.norm_weight(&format!("{prefix}.norm.weight"), spec.value_size, 0.0)?, 0.0)?,
+            gate: self.placed(self.placement.with_f32_products()).linear(
+                &format!("{prefix}.in_proj_z"),
+                [width, hidden],
+                false,
+            )?,
             output: self.linear(&format!("{prefix}.out_proj"), [hidden, width], false)?,
         })
     }
@@ -228,61 +263,67 @@ impl Loader<'_> {
     }
 
     fn experts(&self, mlp: FeedForwardSpec, spec: ExpertsSpec, prefix: &str) -> Result<Experts> {
-        let hidden = self.spec.hidden_size;
-        let is_stacked = spec.is_interleaved || self.weights.has(&format!("{prefix}.experts.gate_up_proj"));
-        let each = if is_stacked || self.weights.adapts_stack(&format!("{prefix}.experts")) {
-            self.stacked_experts(mlp, spec, &format!("{prefix}.experts"), is_stacked)?
-        } else {
-            (0..spec.count).map(|index| self.mlp(mlp, &format!("{prefix}.experts.{index}"))).collect::<Result<_>>()?
-        };
-        let shared = |width: i64| -> Result<_> {
-            let own_gate = self.linear(&format!("{prefix}.shared_expert_gate"), [1, hidden], false)?;
-            Ok(Box::new((self.mlp(FeedForwardSpec { width, ..mlp }, &format!("{prefix}.shared_expert"))?, own_gate)))
-        };
-        let router = self.unquantised().linear(&format!("{prefix}.gate"), [spec.count, hidden], mlp.has_bias)?;
-        Ok(Experts { spec, router, each, shared: spec.shared_width.map(shared).transpose()? })
+        let hidden_size = self.spec.hidden_size;
+        let mut router = self.weights.get(&format!("{prefix}.gate.weight"), &[spec.count, hidden_size])?;
+        let bias = mlp.has_bias.then(|| self.weights.get(&format!("{prefix}.gate.bias"), &[spec.count])).transpose()?;
+        let mut shared = None;
+        if let Some(width) = spec.shared_width {
+            let own_gate = self.weights.get(&format!("{prefix}.shared_expert_gate.weight"), &[1, hidden_size])?;
+            router = Tensor::f_cat(&[router, own_gate], 0)?;
+            shared = Some(self.mlp(FeedForwardSpec { width, ..mlp }, &format!("{prefix}.shared_expert"))?);
+        }
+        // Quantising it would change the choice of experts.
+        let router = Linear::new(&router, bias, Placement { int8: None, ..self.placement.with_f32_products() })?;
+        let module = format!("{prefix}.experts");
+        Ok(Experts {
+            spec,
+            gate: mlp.gate,
+            width: mlp.width,
+            router,
+            gate_up: self.stack(
+                mlp,
+                spec,
+                &module,
+                "gate_up_proj",
+                &["gate_proj", "up_proj"],
+                [mlp.width, hidden_size],
+            )?,
+            down: self.stack(mlp, spec, &module, "down_proj", &["down_proj"], [hidden_size, mlp.width])?,
+            shared,
+        })
     }
 
-    /// Experts that the checkpoint stores as one tensor for each projection, or that an adapter treats so.
-    fn stacked_experts(
+    /// The matrix `name` of all experts, which is its `parts` one above the other, each of this shape. The checkpoint
+    /// has one tensor for it, or one for each part of each expert.
+    fn stack(
         &self,
         mlp: FeedForwardSpec,
         spec: ExpertsSpec,
         module: &str,
-        is_stacked: bool,
-    ) -> Result<Vec<Mlp>> {
-        let (FeedForwardSpec { width, gate, has_bias, .. }, hidden) = (mlp, self.spec.hidden_size);
-        let linears = |name: &str, outputs: i64, inputs: i64, halves: i64| -> Result<Vec<Linear>> {
-            let get = |suffix: &str, shape: &[i64]| self.weights.get(&format!("{module}.{name}{suffix}"), shape);
-            let weights = match spec.is_interleaved {
-                true => get("", &[spec.count, inputs, outputs])?.f_transpose(1, 2)?,
-                false if is_stacked => get("", &[spec.count, outputs, inputs])?,
-                false => {
-                    let parts: &[&str] = if halves == 2 { &["gate_proj", "up_proj"] } else { &[name] };
-                    let widths = vec![outputs / halves; parts.len()];
-                    let own =
-                        |index| self.joined(&format!("{module}.{index}"), name, parts, &widths, "weight", &[inputs]);
-                    Tensor::f_stack(&(0..spec.count).map(own).collect::<Result<Vec<_>>>()?, 0)?
+        name: &str,
+        parts: &[&str],
+        [part_outputs, inputs]: [i64; 2],
+    ) -> Result<Stack> {
+        let outputs = part_outputs * parts.len() as i64;
+        let get = |suffix: &str, shape: &[i64]| self.weights.get(&format!("{module}.{name}{suffix}"), shape);
+        let matrices = if spec.is_interleaved {
+            get("", &[spec.count, inputs, outputs])?.f_transpose(1, 2)?
+        } else if self.weights.has(&format!("{module}.{name}")) {
+            get("", &[spec.count, outputs, inputs])?
+        } else {
+            let mut all = Vec::new();
+            for expert in 0..spec.count {
+                for part in parts {
+                    all.push(self.weights.get(&format!("{module}.{expert}.{part}.weight"), &[part_outputs, inputs])?);
                 }
-            };
-            let weights = self.weights.adapted_stack(module, name, weights)?;
-            let biases = has_bias.then(|| get("_bias", &[spec.count, outputs])).transpose()?;
-            let halves = if spec.is_interleaved { halves } else { 1 };
-            let own = |all: &Tensor, index: i64| {
-                all.f_get(index)?.f_unflatten(0, [-1, halves])?.f_transpose(0, 1)?.f_flatten(0, 1)?.f_contiguous()
-            };
-            let linear = |index| {
-                Linear::new(
-                    &own(&weights, index)?,
-                    biases.as_ref().map(|all| own(all, index)).transpose()?,
-                    self.placement,
-                )
-            };
-            Ok((0..spec.count).map(linear).collect::<Result<_, _>>()?)
+            }
+            Tensor::f_cat(&all, 0)?.f_view([spec.count, outputs, inputs])?
         };
-        let pairs =
-            linears("gate_up_proj", 2 * width, hidden, 2)?.into_iter().zip(linears("down_proj", hidden, width, 1)?);
-        Ok(pairs.map(|(gate_up, down)| Mlp { gate, width, gate_up, down }).collect())
+        let matrices = self.weights.adapted_stack(module, name, matrices)?;
+        let in_turn = if spec.is_interleaved { parts.len() as i64 } else { 1 };
+        let by_part = |all: Tensor| all.f_unflatten(1, [-1, in_turn])?.f_transpose(1, 2)?.f_flatten(1, 2);
+        let biases = if mlp.has_bias { Some(by_part(get("_bias", &[spec.count, outputs])?)?) } else { None };
+        Ok(Stack::new(&by_part(matrices)?, biases, self.placement)?)
     }
 
     /// A part of several modules, one above the other, whether they are stored apart or as the one module `fused`.
@@ -319,7 +360,8 @@ impl Loader<'_> {
     }
 
     fn norm(&self, module: &str) -> Result<Norm> {
-        self.norm_of(&self.weights.get(&format!("{module}.weight"), &[self.spec.hidden_size])?, self.spec.norm_offset)
+        let &ModelSpec { hidden_size, norm_offset, .. } = self.spec;
+        self.norm_of(&self.weights.norm_weight(&format!("{module}.weight"), hidden_size, norm_offset)?, norm_offset)
     }
 
     fn norm_of(&self, weight: &Tensor, offset: f64) -> Result<Norm> {

@@ -2,37 +2,45 @@
 
 mod attention;
 mod feed_forward;
+mod gpu_feed_forward;
 mod gpu_pass;
+mod gpu_readout;
+mod gpu_recurrence;
 mod layer;
 mod linear;
 mod load;
 mod network;
 mod placement;
 mod pool;
-mod readout;
+mod query;
 mod recurrence;
 mod rope;
 mod sample;
 mod torch_pass;
+mod torch_readout;
 mod transfer;
+mod working;
 
-use branchwise_schedule::Batch;
-use tch::{Device, TchError};
+use branchwise_schedule::{Batch, Pass, Start, Stretch};
+use tch::{Device, TchError, Tensor};
 
 pub(crate) use attention::AttentionKernel;
 pub(crate) use linear::Linear;
 pub(crate) use load::Failure;
 pub(crate) use network::Network;
 pub(crate) use placement::Placement;
-pub(crate) use readout::{Answer, Ask, PendingAnswers, Query};
+pub(crate) use pool::PoolCost;
+pub(crate) use query::{Answer, Ask, PendingAnswers, Query};
 pub(crate) use rope::LONG;
 pub(crate) use sample::{Draw, Mask, Penalty, Pick};
+pub(crate) use working::working_bytes;
 
+use self::feed_forward::FeedForward;
 use self::gpu_pass::GpuPlan;
 use self::pool::Pool;
-use self::readout::ReadoutPlan;
+use self::query::{Chunks, Places};
 use self::transfer::Scratch;
-use crate::device::{Tuning, release_memory};
+use crate::device::{Tuning, guarded, release_memory};
 use crate::families::{AttentionSpec, ModelSpec};
 use crate::gpu::Gpu;
 
@@ -103,18 +111,29 @@ impl Windows {
 #[derive(Default)]
 pub(crate) struct Plan(Option<GpuPlan>);
 
+/// How far a forward pass has got with its batch. Only recurrent layers that lack a state make it stop short.
+pub(crate) enum Progress {
+    /// So many of the first rows are computed.
+    Rows(usize),
+    /// Nothing is, since these cached tokens must be computed again first.
+    Lacks(Batch),
+}
+
 /// The work that the model has been given so far.
 #[derive(Default, Clone, Copy)]
 pub(crate) struct Work {
+    pub(crate) tokens: u64,
     pub(crate) flops: f64,
     pub(crate) bytes_read: u64,
     pub(crate) keys_copied: u64,
     pub(crate) launches: u64,
+    pub(crate) waits: u64,
 }
 
 /// A network with its KV pool.
 pub(crate) struct Transformer {
-    network: Network,
+    pub(crate) network: Network,
+    pub(crate) cost: PoolCost,
     pool: Pool,
     kernels: Kernels,
     tuning: Tuning,
@@ -123,20 +142,33 @@ pub(crate) struct Transformer {
 }
 
 impl Transformer {
-    pub(crate) fn new(network: Network, slots: usize, kernels: Kernels, tuning: Tuning) -> Result<Self> {
-        let pool = Pool::new(&network.spec, network.placement, slots, kernels.gpu().is_none_or(Gpu::computes))?;
-        Ok(Self {
-            pool,
+    /// With no pool yet.
+    pub(crate) fn new(network: Network, kernels: Kernels, tuning: Tuning) -> Self {
+        Self {
+            cost: PoolCost::new(&network.spec, network.placement, tuning.batch_tokens),
+            pool: Pool::empty(),
             scratch: Scratch::new(network.placement.options()),
             network,
             kernels,
             tuning,
             work: Work::default(),
-        })
+        }
+    }
+
+    /// Frees the pool, and makes an empty one for so many tokens. If that fails, it has none.
+    pub(crate) fn make_pool(&mut self, tokens: usize) -> Result<()> {
+        self.pool = Pool::empty();
+        self.free_buffers();
+        if tokens > 0 {
+            let computes = self.kernels.gpu().is_none_or(Gpu::computes);
+            self.pool = Pool::new(&self.network.spec, self.network.placement, self.cost, tokens, computes)?;
+        }
+        Ok(())
     }
 
     pub(crate) fn work(&self) -> Work {
-        Work { launches: self.kernels.gpu().map_or(0, Gpu::launches), ..self.work }
+        let gpu = self.kernels.gpu();
+        Work { launches: gpu.map_or(0, Gpu::launches), waits: gpu.map_or(0, Gpu::waits), ..self.work }
     }
 
     pub(crate) fn plan(&self, batch: &Batch) -> Plan {
@@ -144,68 +176,106 @@ impl Transformer {
     }
 
     /// Starts computing a batch. A GPU goes on after this returns. After a failure, it can be run again.
-    pub(crate) fn forward(&mut self, batch: &Batch, plan: Plan) -> Result<()> {
-        let Self { network, pool, kernels, tuning, scratch, work } = self;
-        if batch.tokens.is_empty() {
-            return Ok(());
+    pub(crate) fn forward(&mut self, batch: &Batch, plan: Plan) -> Result<Progress> {
+        if !self.network.is_loaded() {
+            return Err(TchError::Torch("it lost its weights when new ones failed to load".into()));
         }
-        work.keys_copied += pool.fill(batch, |pool, recurrences| match kernels {
-            Kernels::Torch(attention) => {
-                torch_pass::run(network, pool, batch, recurrences, *attention, tuning, scratch)
-            }
+        let (rows, stretches) = match self.pool.kept.as_mut().map(|kept| kept.plan(batch)) {
+            None => (batch.tokens.len(), Vec::new()),
+            Some(Pass::Rows { rows, stretches }) => (rows, stretches),
+            Some(Pass::Recompute(earlier)) => return Ok(Progress::Lacks(earlier)),
+        };
+        if rows == batch.tokens.len() {
+            self.run(batch, &stretches, plan)?;
+        } else {
+            self.run(&batch.part(0..rows), &stretches, Plan::default())?;
+        }
+        if let Some(kept) = &mut self.pool.kept {
+            kept.commit();
+        }
+        Ok(Progress::Rows(rows))
+    }
+
+    fn run(&mut self, batch: &Batch, stretches: &[Stretch], plan: Plan) -> Result<()> {
+        let Self { network, cost, pool, kernels, tuning, scratch, work } = self;
+        let keys_copied = guarded(|| match kernels {
+            Kernels::Torch(attention) => torch_pass::run(network, pool, batch, stretches, *attention, tuning, scratch),
             Kernels::Gpu(gpu) => {
                 let plan = plan.0.unwrap_or_else(|| GpuPlan::new(batch, &network.spec, gpu.variants.tiling));
-                gpu_pass::run(network, pool, batch, recurrences, plan, gpu, scratch).map(|()| 0)
+                gpu_pass::run(network, pool, batch, stretches, plan, gpu, scratch).map(|()| 0)
             }
-        })? as u64;
+        })??;
+        let rows = batch.tokens.len();
         let parameters: u64 = network.layer_matrices(1).map(|linear| linear.parameters).sum();
         let keys_seen: u64 = batch.positions.iter().map(|&position| u64::from(position) + 1).sum();
-        work.flops += (2 * batch.tokens.len() as u64 * parameters + keys_seen * network.flops_per_key()) as f64;
-        work.bytes_read += network.layer_matrices(batch.tokens.len()).map(|linear| linear.bytes).sum::<u64>();
-        work.bytes_read += batch.key_count() as u64 * network.key_bytes();
+        let states_read = stretches.iter().filter(|stretch| matches!(stretch.start, Start::Kept(_))).count();
+        let states_written = stretches.iter().filter(|stretch| stretch.keep_at.is_some()).count();
+        work.tokens += rows as u64;
+        work.keys_copied += keys_copied as u64;
+        work.flops += (2 * rows as u64 * parameters + keys_seen * network.flops_per_key()) as f64;
+        work.bytes_read += network.layer_matrices(rows).map(|linear| linear.bytes).sum::<u64>();
+        work.bytes_read += batch.key_count() as u64 * pool::key_bytes(&network.spec, network.placement);
+        work.bytes_read += (states_read + states_written) as u64 * cost.state_bytes;
         Ok(())
     }
 
-    /// Starts answering queries, once the batches before are computed, with the head at `most_rows` positions at a time.
-    pub(crate) fn read(&mut self, queries: &[Query], most_rows: usize) -> Result<PendingAnswers> {
-        let Self { network, pool, kernels, tuning, scratch, work } = self;
-        let plan = ReadoutPlan::new(
-            queries,
-            network.outputs,
-            tuning.logit_rows.min(most_rows),
-            kernels.gpu(),
-            network.placement.isa,
-        );
-        let positions = plan.positions() as u64;
-        let pending = plan.run(&pool.hidden, &network.head, scratch)?;
-        for linear in network.head.layers.iter().filter(|_| positions > 0) {
-            work.flops += 2.0 * (positions * linear.parameters) as f64;
-            work.bytes_read += linear.bytes;
-        }
-        Ok(pending)
+    /// How many of the first queries can be read at once, with answers that take no more memory than a chunk's logits.
+    pub(crate) fn readable(&self, queries: &[Query]) -> usize {
+        let outputs = self.network.outputs;
+        let mut room = working::most_answer_numbers(&self.tuning, outputs);
+        let beyond = queries.iter().position(|query| {
+            room = room.saturating_sub(query.ask.answer_length(outputs));
+            room == 0
+        });
+        beyond.map_or(queries.len(), |index| index + 1)
     }
 
-    /// Puts what `load` makes in the place of the network, which stays if that fails. Either way the pool is empty
-    /// afterwards, since it gives its memory to the second network meanwhile.
-    pub(crate) fn replace_network<T, E>(
-        &mut self,
-        load: impl FnOnce(&Network) -> std::result::Result<(Network, T), E>,
-    ) -> Result<std::result::Result<T, E>> {
-        let (slots, computes) = (self.pool.hidden.size2()?.0 as usize, self.kernels.gpu().is_none_or(Gpu::computes));
-        self.pool = Pool::new(&self.network.spec, self.network.placement, 1, computes)?;
-        self.free_buffers();
-        let outcome = load(&self.network).map(|(network, rest)| {
-            self.network = network;
-            rest
-        });
-        self.free_buffers();
-        self.pool = Pool::new(&self.network.spec, self.network.placement, slots, computes)?;
-        Ok(outcome)
+    /// Starts answering some queries, once the batches before are computed. Its answers must be waited for before the
+    /// next are read.
+    pub(crate) fn read(&mut self, queries: &[Query]) -> Result<PendingAnswers> {
+        let Self { network, pool, kernels, tuning, scratch, work, .. } = self;
+        let chunks = Chunks::new(queries, tuning.logit_rows);
+        let places = Places::new(queries.len(), network.outputs);
+        let pending = guarded(|| match kernels {
+            Kernels::Torch(_) => torch_readout::run(network, &pool.hidden, &chunks, places, scratch),
+            Kernels::Gpu(gpu) => gpu_readout::run(network, &pool.hidden, &chunks, places, gpu, scratch),
+        })??;
+        let positions = chunks.positions() as u64;
+        if positions > 0 {
+            for linear in &network.head.layers {
+                work.flops += 2.0 * (positions * linear.parameters) as f64;
+                work.bytes_read += linear.bytes;
+            }
+        }
+        Ok(pending)
     }
 
     /// Gives back the buffers that steps reuse.
     pub(crate) fn free_buffers(&mut self) {
         self.scratch.clear();
         release_memory(self.network.placement.device);
+    }
+}
+
+/// Ways in for the start-up check, which gives two sets of kernels the very same numbers.
+impl Transformer {
+    /// Makes these the final hidden states of the first slots.
+    pub(crate) fn set_hidden(&mut self, states: &Tensor) -> Result<()> {
+        self.pool.hidden.f_narrow(0, 0, states.size2()?.0)?.f_copy_(states)
+    }
+
+    /// What the experts of the first layer make of some rows.
+    pub(crate) fn run_experts(&mut self, input: &Tensor) -> Result<Tensor> {
+        let placement = self.network.placement;
+        let input = input.f_to_kind(placement.kind)?.f_to(placement.device)?;
+        let feed_forward = &self.network.layers[0].feed_forward;
+        match (&self.kernels, feed_forward) {
+            (Kernels::Gpu(gpu), _) => {
+                let output = input.f_empty_like()?;
+                gpu_feed_forward::run(feed_forward, &input, &output, gpu, &mut self.scratch).map(|()| output)
+            }
+            (_, FeedForward::Experts(experts)) => experts.run(&input, &feed_forward::activate),
+            (_, FeedForward::Dense(_)) => Err(TchError::Shape("the layer has no experts".into())),
+        }
     }
 }

@@ -5,11 +5,9 @@ use tch::Tensor;
 
 use super::layer::{Head, Layer};
 use super::linear::{Linear, Norm};
-use super::recurrence::MOST_TOGETHER;
 use super::rope::Rope;
-use super::{Kernels, Placement, Result, pool};
-use crate::device::Tuning;
-use crate::families::{FeedForwardSpec, ModelSpec};
+use super::{Placement, Result};
+use crate::families::ModelSpec;
 
 pub(crate) struct Network {
     pub(crate) spec: ModelSpec,
@@ -30,7 +28,7 @@ impl Network {
     }
 
     /// The embedding's table, unless only a packed head holds it.
-    pub(super) fn table(&self) -> Result<Tensor> {
+    fn table(&self) -> Result<Tensor> {
         self.embedding.as_ref().map_or_else(|| self.head.layers[0].table(), |table| Ok(table.shallow_clone()))
     }
 
@@ -40,34 +38,15 @@ impl Network {
         from_head.unwrap_or_else(|| self.table()?.f_index_select(0, uploaded)?.f_to_kind(self.placement.kind))
     }
 
-    /// The keys and values of one token, in all layers of attention.
-    pub(super) fn key_bytes(&self) -> u64 {
-        let elements = self.spec.attentions().count() as i64 * 2 * self.spec.kv_heads * self.spec.head_size;
-        elements as u64 * self.placement.cache_kind(&self.spec).elt_size_in_bytes() as u64
+    /// Frees its weights, to make room for others. It computes nothing afterwards.
+    pub(crate) fn unload(&mut self) {
+        self.embedding = None;
+        self.layers.clear();
+        self.head.layers.clear();
     }
 
-    /// The pool memory that one token takes.
-    pub(crate) fn token_bytes(&self) -> u64 {
-        pool::token_bytes(&self.spec, self.placement)
-    }
-
-    /// A generous bound on what a step allocates: activations, masks or partial results, gathered keys and logits.
-    pub(crate) fn working_bytes(&self, tuning: &Tuning, kernels: &Kernels) -> u64 {
-        let ModelSpec { hidden_size, heads, kv_heads, head_size, .. } = self.spec;
-        let feed_forward = |FeedForwardSpec { width, experts, .. }: FeedForwardSpec| {
-            experts.map_or(4 * width, |it| it.chosen * (6 * width + 2 * hidden_size) + 4 * it.shared_width.unwrap_or(0))
-        };
-        let widest = self.spec.layers.iter().map(|layer| feed_forward(layer.feed_forward)).max().unwrap_or(0);
-        let per_row = widest + 4 * hidden_size + 12 * heads * head_size + heads / kv_heads * 8192;
-        let elements = tuning.batch_tokens as i64 * per_row + tuning.gathered_keys as i64 * 3 * kv_heads * head_size;
-        let recurrent_floats = self.spec.recurrences().next().map_or(0, |it| {
-            16 * tuning.batch_tokens as i64 * it.inputs()
-                + 4 * MOST_TOGETHER as i64 * it.value_heads * it.key_size * it.value_size
-        });
-        // libtorch's sampling makes many copies of the logits, and sorts them.
-        let bytes_per_logit = if kernels.gpu().is_some() { 8 } else { 80 };
-        let logits = tuning.logit_rows * self.outputs * bytes_per_logit;
-        (elements as usize * self.placement.kind.elt_size_in_bytes() + 4 * recurrent_floats as usize + logits) as u64
+    pub(crate) fn is_loaded(&self) -> bool {
+        !self.head.layers.is_empty()
     }
 
     pub(crate) fn weight_bytes(&self) -> u64 {

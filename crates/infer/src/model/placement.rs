@@ -48,6 +48,11 @@ impl Placement {
         Ok(Self { int8: Some(int8.ok_or_else(|| Error::Load(unfit.into()))?), ..placement })
     }
 
+    /// For a matrix whose products are wanted in f32. Only on a GPU does libtorch give that from 16-bit factors.
+    pub(super) fn with_f32_products(self) -> Self {
+        if self.device.is_cuda() { self } else { Self { kind: Kind::Float, ..self } }
+    }
+
     /// How our CPU kernels multiply a weight matrix. Without bf16 dot products, bf16 is computed as f32 is.
     pub(crate) fn arithmetic(self) -> Option<Arithmetic> {
         self.int8.or(self.isa.map(|isa| if self.has_bf16_products() { Arithmetic::Bf16 } else { Arithmetic::F32(isa) }))

@@ -1,97 +1,141 @@
-//! What the model keeps of each slot's token.
+//! What the model keeps of its cached tokens, and the memory that this takes.
 
-use branchwise_schedule::{Batch, States};
+use branchwise_schedule::{StateRoom, States};
 use tch::{Kind, Tensor};
 
-use super::recurrence::RecurrencePlan;
 use super::{Placement, Result};
 use crate::device::prefer_huge_pages;
 use crate::families::{MixerSpec, ModelSpec};
 
-/// For each so many bytes of tokens, a model with recurrent layers has one for states.
-const TOKEN_BYTES_PER_STATE_BYTE: u64 = 3;
+/// Slots are numbered in 32 bits, with room to spare.
+const MOST_TOKENS: usize = 1 << 30;
+/// Twice as many as there are sequences in any step.
+const MOST_STATES: usize = 4096;
+/// The most tokens that the recurrence takes in one pass, unless two batches are more.
+const PASS_TOKENS: usize = 16_384;
+
+/// The memory of a model's pool, by the number of its tokens.
+///
+/// A token's inputs to the recurrent layers take ten times the room of its keys and values. So a large pool keeps them
+/// only for recent tokens, and has a third each for the slots, for those inputs and for states.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct PoolCost {
+    slot_bytes: u64,
+    input_bytes: u64,
+    pub(super) state_bytes: u64,
+    history: usize,
+    batch_tokens: usize,
+}
+
+impl PoolCost {
+    pub(crate) fn new(spec: &ModelSpec, placement: Placement, batch_tokens: usize) -> Self {
+        let number_bytes = placement.kind.elt_size_in_bytes() as u64;
+        Self {
+            slot_bytes: key_bytes(spec, placement) + spec.hidden_size as u64 * number_bytes,
+            input_bytes: spec.recurrences().map(|recurrence| recurrence.inputs() as u64 * number_bytes).sum(),
+            state_bytes: spec.recurrences().map(|recurrence| 4 * recurrence.state_size() as u64).sum(),
+            history: spec.recurrences().next().map_or(0, |recurrence| recurrence.convolution as usize - 1),
+            batch_tokens,
+        }
+    }
+
+    pub(crate) fn bytes(&self, tokens: usize) -> u64 {
+        let slots = self.slot_bytes.saturating_mul(tokens as u64);
+        let Some(room) = self.state_room(tokens.min(MOST_TOKENS)) else { return slots };
+        slots.saturating_add(room.inputs as u64 * self.input_bytes + room.states as u64 * self.state_bytes)
+    }
+
+    /// The most tokens that fit.
+    pub(crate) fn tokens_within(&self, bytes: u64) -> usize {
+        let mut fitting = 0;
+        for bit in (0..=MOST_TOKENS.ilog2()).rev() {
+            let more = fitting + (1 << bit);
+            if more <= MOST_TOKENS && self.bytes(more) <= bytes {
+                fitting = more;
+            }
+        }
+        fitting
+    }
+
+    /// With recurrent layers, the sequences that can each have a state. More would take them from each other.
+    pub(crate) fn most_sequences(&self, tokens: usize) -> usize {
+        self.state_room(tokens).map_or(usize::MAX, |room| room.states)
+    }
+
+    /// The most tokens that the recurrence takes in one pass, in a pool of any size.
+    pub(super) fn most_pass_tokens(&self) -> usize {
+        PASS_TOKENS.max(2 * self.batch_tokens)
+    }
+
+    fn state_room(&self, tokens: usize) -> Option<StateRoom> {
+        if self.state_bytes == 0 || tokens == 0 {
+            return None;
+        }
+        let of_slots = tokens as u64 * self.slot_bytes;
+        let recent = ((of_slots / self.input_bytes) as usize).max(2 * self.batch_tokens).min(tokens);
+        let of_states = (of_slots + recent as u64 * self.input_bytes) / 2;
+        let states = ((of_states / self.state_bytes) as usize).clamp(2, MOST_STATES);
+        Some(StateRoom {
+            states,
+            inputs: tokens.min(recent + states * self.history),
+            history: self.history,
+            batch_tokens: self.batch_tokens,
+            pass_tokens: recent.min(self.most_pass_tokens()),
+        })
+    }
+}
+
+/// The keys and values of one token, in all layers of attention.
+pub(super) fn key_bytes(spec: &ModelSpec, placement: Placement) -> u64 {
+    let numbers = spec.attentions().count() as i64 * 2 * spec.kv_heads * spec.head_size;
+    numbers as u64 * placement.cache_kind(spec).elt_size_in_bytes() as u64
+}
 
 pub(super) struct Pool {
-    /// For attention `[slot, key or value, kv head, head size]`, and for a recurrence `[slot, input]`.
+    /// For attention `[slot, key or value, kv head, head size]`, and for a recurrence `[place, input]`.
     pub(super) layers: Vec<Tensor>,
-    /// For a recurrence, `[place, head, key size, value size]` in f32. For attention, nothing.
+    /// For a recurrence, a row in f32 for each kept state. For attention, nothing.
     pub(super) states: Vec<Tensor>,
     /// The final hidden states. With them, any cached position can be read without a forward pass.
     pub(super) hidden: Tensor,
-    /// Which states are kept, and how many tokens before its own a recurrence reads.
-    kept: Option<(States, usize)>,
-}
-
-fn shape(spec: &ModelSpec, mixer: &MixerSpec) -> Vec<i64> {
-    match mixer {
-        MixerSpec::Attention(_) => vec![2, spec.kv_heads, spec.head_size],
-        MixerSpec::Recurrence(recurrence) => vec![recurrence.inputs()],
-    }
-}
-
-fn kind(spec: &ModelSpec, mixer: &MixerSpec, placement: Placement) -> Kind {
-    match mixer {
-        MixerSpec::Attention(_) => placement.cache_kind(spec),
-        MixerSpec::Recurrence(_) => placement.kind,
-    }
-}
-
-fn state_shape(mixer: &MixerSpec) -> Vec<i64> {
-    match mixer {
-        MixerSpec::Attention(_) => vec![0],
-        MixerSpec::Recurrence(it) => vec![it.value_heads, it.key_size, it.value_size],
-    }
-}
-
-/// The memory of a slot, and that of a state in all layers.
-fn sizes(spec: &ModelSpec, placement: Placement) -> (u64, u64) {
-    let count = |shape: Vec<i64>| shape.iter().product::<i64>() as u64;
-    let bytes = |mixer| count(shape(spec, mixer)) * kind(spec, mixer, placement).elt_size_in_bytes() as u64;
-    let layers: u64 = spec.layers.iter().map(|layer| bytes(&layer.mixer)).sum();
-    let state: u64 = spec.layers.iter().map(|layer| count(state_shape(&layer.mixer))).sum();
-    (layers + spec.hidden_size as u64 * placement.kind.elt_size_in_bytes() as u64, 4 * state)
-}
-
-/// The memory that one token takes, with its share of the states.
-pub(super) fn token_bytes(spec: &ModelSpec, placement: Placement) -> u64 {
-    let (slot, state) = sizes(spec, placement);
-    if state == 0 { slot } else { slot + slot / TOKEN_BYTES_PER_STATE_BYTE }
+    /// With recurrent layers, which states and inputs are kept.
+    pub(super) kept: Option<States>,
 }
 
 impl Pool {
-    /// Unless it `computes`, only the hidden states have their real size.
-    pub(super) fn new(spec: &ModelSpec, placement: Placement, slots: usize, computes: bool) -> Result<Self> {
-        let (slot_bytes, state_bytes) = sizes(spec, placement);
-        let places = (slots as u64 * (slot_bytes / TOKEN_BYTES_PER_STATE_BYTE)).checked_div(state_bytes).unwrap_or(0);
-        let allocate = |count: u64, shape: Vec<i64>, kind: Kind| {
-            let shape = [vec![if computes { count as i64 } else { 1 }], shape].concat();
-            Tensor::f_empty(shape, (kind, placement.device)).map(prefer_huge_pages)
-        };
-        let mixers = || spec.layers.iter().map(|layer| &layer.mixer);
-        let history = spec.recurrences().next().map(|recurrence| recurrence.convolution as usize - 1);
-        Ok(Self {
-            layers: mixers()
-                .map(|it| allocate(slots as u64, shape(spec, it), kind(spec, it, placement)))
-                .collect::<Result<_>>()?,
-            states: mixers().map(|it| allocate(places, state_shape(it), Kind::Float)).collect::<Result<_>>()?,
-            hidden: Tensor::f_empty([slots as i64, spec.hidden_size], placement.options())?,
-            kept: history.map(|history| (States::new(places as usize, history), history)),
-        })
+    /// One that holds nothing, and so cannot fail to be made.
+    pub(super) fn empty() -> Self {
+        Self { layers: Vec::new(), states: Vec::new(), hidden: Tensor::new(), kept: None }
     }
 
-    /// Runs a forward pass, which is given the plan of the recurrent layers if there are any.
-    pub(super) fn fill<T>(
-        &mut self,
-        batch: &Batch,
-        pass: impl FnOnce(&Self, Option<&RecurrencePlan>) -> Result<T>,
-    ) -> Result<T> {
-        let device = self.hidden.device();
-        let plan = self
-            .kept
-            .as_mut()
-            .map(|(states, history)| RecurrencePlan::new(&states.plan(batch), &batch.slots, *history, device));
-        let result = pass(self, plan.transpose()?.as_ref())?;
-        self.kept.iter_mut().for_each(|(states, _)| states.commit());
-        Ok(result)
+    /// Unless it `computes`, only the hidden states have their real size.
+    pub(super) fn new(
+        spec: &ModelSpec,
+        placement: Placement,
+        cost: PoolCost,
+        slots: usize,
+        computes: bool,
+    ) -> Result<Self> {
+        let room = cost.state_room(slots);
+        let allocate = |count: usize, shape: &[i64], kind: Kind| {
+            let shape = [&[if computes { count as i64 } else { 1 }], shape].concat();
+            Tensor::f_empty(shape, (kind, placement.device)).map(prefer_huge_pages)
+        };
+        let mut layers = Vec::new();
+        let mut states = Vec::new();
+        for layer in &spec.layers {
+            match &layer.mixer {
+                MixerSpec::Attention(_) => {
+                    layers.push(allocate(slots, &[2, spec.kv_heads, spec.head_size], placement.cache_kind(spec))?);
+                    states.push(Tensor::new());
+                }
+                MixerSpec::Recurrence(recurrence) => {
+                    layers.push(allocate(room.map_or(0, |room| room.inputs), &[recurrence.inputs()], placement.kind)?);
+                    states.push(allocate(room.map_or(0, |room| room.states), &[recurrence.state_size()], Kind::Float)?);
+                }
+            }
+        }
+        let hidden = Tensor::f_empty([slots as i64, spec.hidden_size], placement.options())?;
+        Ok(Self { layers, states, hidden, kept: room.map(States::new) })
     }
 }

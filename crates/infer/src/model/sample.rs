@@ -36,13 +36,6 @@ pub(super) struct Method {
     penalised: bool,
 }
 
-impl Method {
-    /// Whether our kernels can make such a pick. libtorch makes the others, on the device too.
-    pub(super) fn suits_kernel(self) -> bool {
-        !self.has_min_p && !self.penalised
-    }
-}
-
 /// The tokens that may be chosen.
 #[derive(Debug, Clone)]
 pub(crate) struct Mask {
@@ -55,6 +48,11 @@ pub(crate) struct Mask {
 impl Mask {
     pub(crate) fn new(words: Vec<u32>) -> Self {
         Self { hash: BuildHasherDefault::<DefaultHasher>::new().hash_one(&words), words }
+    }
+
+    pub(crate) fn first_token(&self) -> Option<Token> {
+        let index = self.words.iter().position(|&word| word != 0)?;
+        Some(32 * index as Token + self.words[index].trailing_zeros())
     }
 }
 
@@ -137,7 +135,7 @@ impl PickPlan {
     pub(super) fn run(&self, logits: &Tensor, logprobs: &Tensor, uploaded: &Uploaded) -> Result<Tensor> {
         let rows = uploaded.get(&self.rows)?;
         let mut own = match &self.penalties {
-            Some(penalties) => penalise(logits.f_index_select(0, &rows)?.f_to_kind(Kind::Float)?, penalties, uploaded)?,
+            Some(penalties) => penalise(logits.f_index_select(0, &rows)?, penalties, uploaded)?,
             None => logprobs.f_index_select(0, &rows)?,
         };
         let (picks, vocab_size) = own.size2()?;

@@ -1,6 +1,6 @@
 //! The forward pass on libtorch's calls, with our x86 kernels where the model has them.
 
-use branchwise_schedule::Batch;
+use branchwise_schedule::{Batch, Stretch};
 use tch::{Kind, Tensor};
 
 use super::attention::{Attention, AttentionKernel, AttentionPlan};
@@ -26,7 +26,7 @@ pub(super) fn run(
     network: &Network,
     pool: &Pool,
     batch: &Batch,
-    recurrences: Option<&RecurrencePlan>,
+    stretches: &[Stretch],
     kernel: AttentionKernel,
     tuning: &Tuning,
     scratch: &mut Scratch,
@@ -41,6 +41,9 @@ pub(super) fn run(
     };
     let plans: Vec<_> = windows.all().iter().map(plan).collect();
     let uploaded = upload.send(placement.device)?;
+    let recurrences = spec.recurrences().next().map(|recurrence| recurrence.convolution as usize - 1);
+    let recurrences =
+        recurrences.map(|history| RecurrencePlan::new(stretches, history, placement.device)).transpose()?;
 
     let mut state = network.embed(&token_ids, &uploaded.get(&tokens)?)?;
     if spec.embedding_scale != 1.0 {
@@ -71,7 +74,7 @@ pub(super) fn run(
                 (heads.attend(it, &input, cache, &attenders[windows.position(&it.spec)])?, &it.output)
             }
             Mixer::Recurrence(it) => {
-                (it.run(&input, recurrences.expect("the pool plans them"), cache, states)?, &it.output)
+                (it.run(&input, recurrences.as_ref().expect("the model has them"), cache, states)?, &it.output)
             }
         };
         residual.add_product(output, &mixed, &layer.mixer_norms)?;
@@ -85,7 +88,7 @@ pub(super) fn run(
                 activate(mlp.gate, &gate_up, &gated)?;
                 residual.add_product(&mlp.down, &gated, norms)?;
             }
-            FeedForward::Experts(experts) => residual.add(experts.run(&input, &activate)?.0, norms)?,
+            FeedForward::Experts(experts) => residual.add(experts.run(&input, &activate)?, norms)?,
         }
     }
     let _ = pool.hidden.shallow_clone().f_index_copy_(0, &slots, &network.norm.apply(&residual.state)?)?;
@@ -182,6 +185,6 @@ impl<'a> Heads<'a> {
                 calls.run(&self.queries, cache, scoring)?
             }
         };
-        layer.apply_gate(input, &attended).map(|()| attended)
+        layer.apply_gate(input, &attended, None).map(|()| attended)
     }
 }

@@ -36,6 +36,14 @@ impl Upload {
         self.add(values.into_iter().map(f64::to_bits).flat_map(|bits| [bits as u32, (bits >> 32) as u32]))
     }
 
+    pub(super) fn add_singles(&mut self, values: impl IntoIterator<Item = f32>) -> Part {
+        self.add(values.into_iter().map(f32::to_bits))
+    }
+
+    pub(super) fn add_longs(&mut self, values: impl IntoIterator<Item = usize>) -> Part {
+        self.add_indices(values.into_iter().flat_map(|value| [value, 0]))
+    }
+
     /// Starts the copy, behind whatever the device is still doing.
     pub(super) fn send(self, device: Device) -> Result<Uploaded> {
         if !device.is_cuda() {
@@ -55,6 +63,16 @@ pub(super) struct Uploaded(Tensor);
 impl Uploaded {
     pub(super) fn get(&self, part: &Part) -> Result<Tensor> {
         self.0.f_narrow(0, part.start as i64, part.len() as i64)
+    }
+
+    /// What `add_singles` added, in f32.
+    pub(super) fn singles(&self, part: &Part) -> Result<Tensor> {
+        self.get(part)?.f_view_dtype(Kind::Float)
+    }
+
+    /// What `add_longs` added, in the type that libtorch's `index_copy` needs.
+    pub(super) fn longs(&self, part: &Part) -> Result<Tensor> {
+        self.get(part)?.f_view_dtype(Kind::Int64)
     }
 
     /// What `add_floats` added, as an f64 column.

@@ -178,7 +178,10 @@ impl Frontend {
 impl LanguageModel for Frontend {
     fn info(&self) -> ModelInfo {
         let mut info = self.info.clone();
-        self.status.lock().weights.describe(&mut info);
+        let status = self.status.lock();
+        status.weights.describe(&mut info);
+        info.cache_tokens = status.cache_tokens;
+        info.cache_bytes = status.cache_bytes;
         info
     }
 

@@ -17,7 +17,7 @@ pub(super) struct Questions {
     remembered: Vec<(SequenceId, Vec<Option<Answer>>)>,
 }
 
-pub(super) type Answers = Vec<(SequenceId, Vec<Answer>)>;
+pub(super) type Answers = Vec<(SequenceId, Result<Vec<Answer>>)>;
 
 impl Questions {
     pub(super) fn askers(&self) -> impl Iterator<Item = SequenceId> {
@@ -56,20 +56,30 @@ impl Worker {
     }
 
     /// Joins the device's answers with the remembered ones.
-    pub(super) fn collect(&mut self, questions: Questions, fresh: Vec<Answer>) -> Answers {
-        for (query, answer) in questions.queries.iter().zip(&fresh) {
+    pub(super) fn collect(&mut self, questions: Questions, mut fresh: Vec<Result<Answer>>) -> Answers {
+        for (query, answer) in questions.queries.iter().zip(&mut fresh) {
+            let Ok(answer) = answer else { continue };
+            if self.options.is_hollow
+                && let Some(mask) = query.ask.pick().and_then(|pick| pick.allowed.as_ref())
+            {
+                // Any token will do, but it must keep to the constraint.
+                answer.tokens = Vec::from_iter(mask.first_token());
+            }
             self.memo.note(query, answer);
         }
         let mut fresh = fresh.into_iter();
-        let mut complete =
-            |known: Vec<Option<Answer>>| known.into_iter().filter_map(|it| it.or_else(|| fresh.next())).collect();
-        questions.remembered.into_iter().map(|(id, known)| (id, complete(known))).collect()
+        let mut answers = Vec::new();
+        for (id, known) in questions.remembered {
+            let own: Vec<_> = known.into_iter().filter_map(|known| known.map(Ok).or_else(|| fresh.next())).collect();
+            answers.push((id, own.into_iter().collect()));
+        }
+        answers
     }
 
     /// The scheduler already has the next token of the sequences in `filled`.
     pub(super) fn hand_out(&mut self, answers: Answers, filled: &FxHashSet<SequenceId>) {
         for (id, answers) in answers {
-            if let Err(error) = self.take_answers(id, answers, filled.contains(&id)) {
+            if let Err(error) = answers.and_then(|answers| self.take_answers(id, answers, filled.contains(&id))) {
                 self.fail(id, error);
             }
         }
@@ -87,7 +97,7 @@ impl Worker {
             let accepted = generation.advance(&answers)?;
             self.stats.tokens_accepted += accepted as u64;
             if !generation.is_finished() {
-                check_fit(generation.tokens.len(), self.options.limits)?;
+                check_fit(generation.tokens.len(), self.limits)?;
                 let length = generation.tokens.len();
                 let starts_again = self.options.is_long(length) != self.options.is_long(before);
                 let queued = if starts_again { 0 } else { before + accepted + usize::from(is_filled) };

@@ -12,6 +12,8 @@ pub(crate) enum Message {
     ClearCache(std::sync::mpsc::Sender<()>),
     Drafting(bool),
     Replace(Replacement, std::sync::mpsc::Sender<Result<()>>),
+    /// Gives the cache at most so many bytes. The sender is dropped when that is done.
+    Resize(u64, std::sync::mpsc::Sender<()>),
     Close,
 }
 
@@ -67,6 +69,8 @@ impl Job {
 pub(crate) struct Status {
     pub(crate) stats: Stats,
     pub(crate) weights: WeightsInUse,
+    pub(crate) cache_tokens: usize,
+    pub(crate) cache_bytes: u64,
     /// Why the worker ended, if not by being closed.
     pub(crate) failure: Option<String>,
 }

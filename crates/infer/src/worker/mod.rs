@@ -10,7 +10,7 @@ mod planning;
 mod runner;
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
 use branchwise_lm::{Error, Result, Stats, Token};
@@ -23,13 +23,14 @@ use tch::TchError;
 pub(crate) use self::jobs::{Computed, Job, Message, Status};
 use self::planning::Planned;
 use self::runner::Runner;
-use crate::device::{Tuning, is_out_of_memory};
+use crate::device::{Tuning, guarded};
 use crate::memo::Memo;
 use crate::model::{LONG, Transformer};
 
 pub(crate) struct Options {
-    pub(crate) limits: Limits,
     pub(crate) drafting: bool,
+    /// Whether the device computes nothing, so that its answers mean nothing.
+    pub(crate) is_hollow: bool,
     pub(crate) tuning: Tuning,
     /// See [`ModelSpec::long_beyond`](crate::families::ModelSpec::long_beyond).
     pub(crate) long_beyond: Option<usize>,
@@ -50,6 +51,7 @@ impl Options {
 pub(crate) struct Worker {
     runner: Runner,
     options: Options,
+    limits: Limits,
     scheduler: Scheduler,
     jobs: FxHashMap<SequenceId, Job>,
     memo: Memo,
@@ -60,6 +62,8 @@ pub(crate) struct Worker {
     started_ahead: Option<Vec<SequenceId>>,
     /// A replacement of the weights that waits for the jobs in flight, and the messages that came after it.
     held: VecDeque<Message>,
+    /// The bytes that the cache is to have once the running step has ended, and who waits for that.
+    resize: Option<(u64, mpsc::Sender<()>)>,
     is_closed: bool,
     stats: Stats,
     status: Arc<Mutex<Status>>,
@@ -68,42 +72,53 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    pub(crate) fn new(model: Transformer, options: Options, status: Arc<Mutex<Status>>) -> Self {
-        Self {
+    /// The model must have a pool of `cache_tokens`.
+    pub(crate) fn new(model: Transformer, cache_tokens: usize, options: Options, status: Arc<Mutex<Status>>) -> Self {
+        let limits = Limits { cache_tokens: 0, batch_tokens: options.tuning.batch_tokens, sequences: 0 };
+        let mut worker = Self {
             runner: Runner::new(model),
-            scheduler: Scheduler::new(options.limits),
+            scheduler: Scheduler::new(limits),
             options,
+            limits,
             jobs: FxHashMap::default(),
             memo: Memo::default(),
             drafter: Drafter::default(),
             undrafted: Vec::new(),
             started_ahead: None,
             held: VecDeque::new(),
+            resize: None,
             is_closed: false,
             stats: Stats::default(),
             status,
             outbox: Vec::new(),
-        }
+        };
+        worker.restart(cache_tokens);
+        worker
     }
 
-    /// Works until it is closed, or until the device fails.
-    pub(crate) fn run(&mut self, inbox: &Receiver<Message>) -> Result<(), TchError> {
+    /// Works until it is closed. A step that fails takes its requests with it, and nothing else.
+    pub(crate) fn run(&mut self, inbox: &Receiver<Message>) {
         let mut has_answered = false;
         loop {
             if self.started_ahead.is_none() {
                 self.receive(inbox, has_answered);
             }
             if self.is_closed {
-                return Ok(());
+                return;
             }
-            if self.jobs.is_empty() && self.started_ahead.is_none() && !self.held.is_empty() {
-                self.replace_weights()?;
-                continue;
+            if self.started_ahead.is_none() {
+                if let Some((bytes, _done)) = self.resize.take() {
+                    self.resize_cache(bytes);
+                    continue;
+                }
+                if self.jobs.is_empty() && !self.held.is_empty() {
+                    self.replace_weights();
+                    continue;
+                }
             }
             let started = Instant::now();
-            match self.step(inbox) {
-                Err(error) if is_out_of_memory(&error) => self.give_up_all(&error),
-                outcome => outcome?,
+            if let Err(error) = guarded(|| self.step(inbox)).flatten() {
+                self.give_up_all(&error);
             }
             self.stats.busy_seconds += started.elapsed().as_secs_f64();
             has_answered = !self.outbox.is_empty();
@@ -121,13 +136,13 @@ impl Worker {
             }
         };
         let questions = self.ask(ready);
-        let pending = self.runner.read(&questions.queries)?;
+        let reading = self.runner.read(&questions.queries)?;
         let mut ahead = None;
         if self.options.tuning.asynchronous {
             inbox.try_iter().take(inbox.len()).for_each(|message| self.handle(message));
             ahead = self.plan_ahead(&questions);
         }
-        let answers = self.collect(questions, pending.wait()?);
+        let answers = self.collect(questions, reading.wait()?);
         let mut filled = Default::default();
         if let Some(mut planned) = ahead {
             filled = self.fill_blanks(&mut planned, &answers);
@@ -141,9 +156,8 @@ impl Worker {
     fn start(&mut self, Planned { step, plan, .. }: Planned) -> Result<Vec<SequenceId>, TchError> {
         self.memo.forget(&step.batch.slots);
         self.runner.forward(&step.batch, plan)?;
-        self.scheduler.set_batch_tokens(self.runner.most_rows.min(self.options.limits.batch_tokens));
+        self.scheduler.set_batch_tokens(self.runner.most_rows.min(self.limits.batch_tokens));
         self.stats.steps += u64::from(!step.batch.tokens.is_empty());
-        self.stats.tokens_computed += step.batch.tokens.len() as u64;
         Ok(step.ready)
     }
 
@@ -153,7 +167,7 @@ impl Worker {
         // A card with work at hand does not wait: what comes later joins the next step.
         let may_linger = !asynchronous || self.jobs.is_empty();
         let mut since = Instant::now();
-        while !self.is_closed {
+        while !self.is_closed && self.resize.is_none() {
             let message = if let Ok(message) = inbox.try_recv() {
                 message
             } else if self.jobs.is_empty() && self.held.is_empty() {
@@ -185,22 +199,52 @@ impl Worker {
                 self.drafter = Drafter::default();
             }
             Message::Drafting(drafting) => self.options.drafting = drafting,
+            Message::Resize(bytes, done) => self.resize = Some((bytes, done)),
             Message::Close => self.is_closed = true,
         }
     }
 
     /// With no job in flight, carries out the replacement that waits, and takes in what came after it.
-    fn replace_weights(&mut self) -> Result<(), TchError> {
+    fn replace_weights(&mut self) {
         let mut held = std::mem::take(&mut self.held);
         if let Some(Message::Replace(replacement, done)) = held.pop_front() {
-            self.scheduler.clear_cache();
             self.drafter = Drafter::default();
-            let in_use = self.status.lock().weights.clone();
-            let outcome = self.runner.model.replace_network(|old| replacement.load(old, &in_use))?;
-            let _ = done.send(outcome.map(|in_use| self.status.lock().weights = in_use));
+            let mut in_use = self.status.lock().weights.clone();
+            // The pool lends its memory to the new weights.
+            self.runner.make_pool(0);
+            let outcome = replacement.apply(&mut self.runner.model.network, &mut in_use);
+            self.status.lock().weights = in_use;
+            let tokens = self.runner.make_pool(self.limits.cache_tokens);
+            self.restart(tokens);
+            let _ = done.send(outcome);
         }
         held.into_iter().for_each(|message| self.handle(message));
-        Ok(())
+    }
+
+    fn resize_cache(&mut self, bytes: u64) {
+        let tokens = self.runner.make_pool(self.runner.model.cost.tokens_within(bytes));
+        let before = self.limits.cache_tokens;
+        tracing::info!(
+            "a KV cache goes from {before} to {tokens} tokens, as another model comes to its card or leaves"
+        );
+        self.restart(tokens);
+        self.publish();
+    }
+
+    /// Goes on with an empty pool of this size. The jobs in flight are computed again.
+    fn restart(&mut self, cache_tokens: usize) {
+        let cost = self.runner.model.cost;
+        self.limits.cache_tokens = cache_tokens;
+        self.limits.sequences = self.options.tuning.sequences.min(cost.most_sequences(cache_tokens));
+        self.memo = Memo::default();
+        for (id, length) in self.scheduler.restart(self.limits) {
+            if let Err(error) = check_fit(length, self.limits) {
+                self.fail(id, error);
+            }
+        }
+        let mut status = self.status.lock();
+        status.cache_tokens = cache_tokens;
+        status.cache_bytes = cost.bytes(cache_tokens);
     }
 
     fn submit(&mut self, mut job: Job) {
@@ -213,7 +257,7 @@ impl Worker {
         if let Job::Read { questions, .. } = &job {
             tokens.truncate(questions.last().map_or(0, |last| last.0 + 1));
         }
-        if let Err(error) = check_fit(tokens.len(), self.options.limits) {
+        if let Err(error) = check_fit(tokens.len(), self.limits) {
             return job.fail(error);
         }
         let id = self.scheduler.submit(tokens);
@@ -234,14 +278,14 @@ impl Worker {
         }
     }
 
-    /// Not even one token fits. The cache counts tokens as computed that are not, so it is emptied too.
+    /// After a step has failed, the cache counts tokens as computed that are not, so it is emptied too.
     fn give_up_all(&mut self, cause: &TchError) {
-        let cause = crate::torch_message(cause);
-        let error = Error::Backend(format!("the device has no memory for even one token; lower kv_cache: {cause}"));
+        let error = runner::failure(cause);
         for id in self.jobs.keys().copied().collect::<Vec<_>>() {
             self.fail(id, error.clone());
         }
-        self.scheduler.clear_cache();
+        self.started_ahead = None;
+        self.restart(self.limits.cache_tokens);
         self.runner.model.free_buffers();
     }
 
@@ -250,10 +294,12 @@ impl Worker {
         self.stats.tokens_evicted = counters.evicted_tokens;
         self.stats.preemptions = counters.preemptions;
         self.stats.in_flight = counters.sequences as u64;
+        self.stats.tokens_computed = work.tokens;
         self.stats.flops = work.flops;
         self.stats.bytes_read = work.bytes_read;
         self.stats.keys_copied = work.keys_copied;
         self.stats.kernel_launches = work.launches;
+        self.stats.device_waits = work.waits;
         self.status.lock().stats = self.stats;
         self.outbox.drain(..).for_each(|send| send());
     }

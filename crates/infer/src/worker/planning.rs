@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::answers::{Answers, Questions};
-use super::{Job, Options, Worker};
+use super::{Job, Worker};
 use crate::generation::Generation;
 use crate::model::Plan;
 
@@ -35,6 +35,9 @@ impl Worker {
     /// Plans the next step while this one runs, unless it would be a poorer step for that. A generation
     /// that takes no blank misses it, and none gets a draft.
     pub(super) fn plan_ahead(&mut self, running: &Questions) -> Option<Planned> {
+        if self.resize.is_some() {
+            return None;
+        }
         self.drop_abandoned();
         let is_full = self.scheduler.next_batch_is_full();
         let (mut blanks, mut generations) = (Vec::new(), 0);
@@ -57,10 +60,10 @@ impl Worker {
 
     /// Gives the blanks their tokens, and returns the sequences that had one.
     pub(super) fn fill_blanks(&mut self, planned: &mut Planned, answers: &Answers) -> FxHashSet<SequenceId> {
-        let first_token =
-            |(id, answers): &(SequenceId, Vec<crate::model::Answer>)| Some((*id, *answers.first()?.tokens.first()?));
-        let chosen: FxHashMap<_, _> = answers.iter().filter_map(first_token).collect();
-        self.scheduler.fill_blanks(&mut planned.step.batch, |id| chosen[&id]);
+        let chosen: FxHashMap<_, _> =
+            answers.iter().filter_map(|(id, own)| Some((*id, *own.as_ref().ok()?.first()?.tokens.first()?))).collect();
+        // A sequence without an answer is about to fail, and any token will do for it.
+        self.scheduler.fill_blanks(&mut planned.step.batch, |id| chosen.get(&id).copied().unwrap_or(0));
         planned.blanks.iter().copied().collect()
     }
 
@@ -73,10 +76,12 @@ impl Worker {
         if !self.options.drafting || rows == 0 || share == 0 {
             return;
         }
-        let (drafter, Options { limits, long_beyond, .. }) = (&self.drafter, &self.options);
+        let drafter = &self.drafter;
+        let long_beyond = self.options.long_beyond;
+        let cache_tokens = self.limits.cache_tokens;
         let guess = |generation: &mut Generation| {
             let length = generation.tokens.len();
-            let longest = long_beyond.filter(|&beyond| length <= beyond).unwrap_or(usize::MAX).min(limits.cache_tokens);
+            let longest = long_beyond.filter(|&beyond| length <= beyond).unwrap_or(usize::MAX).min(cache_tokens);
             Ok((length, generation.guess(drafter, share.min(longest - length))?))
         };
         for (id, outcome) in for_generations(&mut self.jobs, &ids, guess) {
