@@ -15,7 +15,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # Under `make -j`, cargo would look for make's job server.
 unexport MAKEFLAGS MFLAGS
 
-.PHONY: run install wheel test test-rust test-python lint bench gpu-kit clean
+.PHONY: run install wheel test test-rust test-python test-card lint bench gpu-kit clean
 
 run: install
 	$(BIN)/branchwise run experiments/blocksworld.toml
@@ -25,7 +25,7 @@ install: .venv/.installed
 wheel: install
 	@ls $(WHEELS)/branchwise-*.whl
 
-test: test-python test-rust
+test: test-python test-rust test-card
 
 test-rust: install
 	cargo test --release --locked --workspace --exclude branchwise-python
@@ -33,6 +33,11 @@ test-rust: install
 # Two files at a time. OpenMP must not spin against the other one, or against a build.
 test-python: install .venv/.dev
 	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n 2 --dist loadfile
+
+# The CUDA path, on a stand-in for two cards. EVERY_FAMILY=1 adds the other families and presets.
+test-card: install .venv/.dev
+	tools/with-card --hollow --cards 2 $(BIN)/python -m pytest python/tests/on_hollow_card
+	OMP_WAIT_POLICY=passive tools/with-card --unchecked --cards 2 $(BIN)/python -m pytest python/tests/on_card
 
 lint: install .venv/.dev
 	cargo fmt --all --check

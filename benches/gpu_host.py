@@ -2,6 +2,7 @@
 
 It runs from the folder that `make gpu-kit` builds, on any Python that has torch 2.11.0 and numpy, and needs no network.
 transformers, vLLM and SGLang are timed too where they are installed. It exits with status 1 if any part failed.
+Under `tools/with-card`, the checks have numbers and the timed parts are hollow, so their times mean nothing.
 """
 
 import argparse
@@ -17,6 +18,7 @@ import time
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from harness import BRANCHWISE, HERE, table
 from parts import Figures, Outcome, Part, run_all
@@ -24,6 +26,15 @@ from parts import Figures, Outcome, Part, run_all
 # Leaves time to stop the last part and to clean up.
 LIMIT_SECONDS = 465
 PEERS = ["transformers", "vllm", "sglang"]
+# What a part needs beside torch and numpy. Without that it is skipped.
+PACKAGES = {peer: [peer] for peer in PEERS} | {
+    part: ["transformers", "peft"] for part in ("training-parity", "training")
+}
+ON_STAND_IN = "BRANCHWISE_STAND_IN" in os.environ
+STAND_IN_SECONDS = 3600
+# The shapes of the parts with these names, on a card and on a CPU.
+OTHER_SHAPES = {"experts": ("qwen3-30b-a3b", "small-experts"), "recurrent": ("qwen3.5-9b", "small-recurrent")}
+OTHER_WORKLOADS = ["prefill", "decode-1", "decode-32", "decode-128", "siblings"]
 PEER_WORKLOADS = ["prefill", "decode-1", "decode-8", "decode-32", "decode-128"]
 SHORT_WORKLOADS = [*PEER_WORKLOADS, "siblings", "deep-tree"]
 LONG_WORKLOADS = ["forest", "traces-3000", "traces-4200", "beam", "world-model", "rap"]
@@ -52,30 +63,51 @@ class Plan:
             Part("machine", [sys.executable, "-c", DESCRIBE_HOST, self.device], 10),
             self.parity("parity-bf16", ["bf16"], 35),
             self.bench("short", [*SHORT_WORKLOADS, "host"], repeats=3, seconds=40),
-            self.blocksworld(40),
-            self.peer("transformers", 40),
-            on_libtorch(self.bench("libtorch-short", SHORT_WORKLOADS, repeats=3, seconds=30)),
-            self.bench("long", LONG_WORKLOADS, repeats=1, seconds=50),
-            self.parity("parity-f16-f32", ["f16", "f32"], 60),
+            self.bench("experts", OTHER_WORKLOADS, repeats=3, seconds=35),
+            self.bench("recurrent", OTHER_WORKLOADS, repeats=3, seconds=30),
+            self.blocksworld(30),
+            self.checked("serve-parity", ["kit_serve.py", "parity", HERE / "checkpoints/llama3", self.device], 10),
+            self.serve(20),
+            self.checked(
+                "training-parity", ["kit_training.py", "parity", HERE / "checkpoints/llama3", self.device], 15
+            ),
+            self.training(25),
+            self.peer("transformers", 30),
+            on_libtorch(self.bench("libtorch-short", SHORT_WORKLOADS, repeats=3, seconds=25)),
+            self.bench("long", LONG_WORKLOADS, repeats=1, seconds=40),
+            self.parity("parity-f16-f32", ["f16", "f32"], 50),
             on_libtorch(self.parity("libtorch-parity", ["bf16", "f16", "f32"], 20)),
-            on_libtorch(self.bench("libtorch-long", LONG_WORKLOADS, repeats=1, seconds=60)),
+            on_libtorch(self.bench("libtorch-long", LONG_WORKLOADS, repeats=1, seconds=40)),
             self.peer("vllm", 60),
             self.peer("sglang", 60),
         ]
 
     def parity(self, name: str, dtypes: list[str], seconds: float) -> Part:
+        return self.checked(name, ["parity.py", HERE / "checkpoints", self.device, *dtypes], seconds)
+
+    def checked(self, name: str, script: list[Any], seconds: float) -> Part:
+        """A part whose script prints cases, each with its error or its fault."""
+
         def faults(cases: Figures) -> list[str]:
             found = [f"{case}: {result['fault']}" for case, result in cases.items() if "fault" in result]
             for kernels in sorted({result["kernels"] for result in cases.values() if "kernels" in result}):
                 found += self.kernel_faults(name, kernels)
             return found
 
-        command = [sys.executable, HERE / "parity.py", HERE / "checkpoints", self.device, *dtypes]
-        return Part(name, command, seconds, faults=faults)
+        return Part(name, [sys.executable, HERE / script[0], *script[1:]], seconds, faults=faults)
+
+    def serve(self, seconds: float) -> Part:
+        command = [sys.executable, HERE / "kit_serve.py", "rate", engine_model(self.model), self.device]
+        return Part("serve", command, seconds, faults=lambda it: self.kernel_faults("serve", it["kernels"]))
+
+    def training(self, seconds: float) -> Part:
+        command = [sys.executable, HERE / "kit_training.py", "rate", HERE / "shapes" / self.model, self.device]
+        return Part("training", command, seconds)
 
     def bench(self, name: str, workloads: list[str], repeats: int, seconds: float) -> Part:
         file = self.out / f"bench-{name}.json"
-        options = ["--model", self.engine_model(), "--random-weights", "--device", self.device, "--repeats", repeats]
+        model = OTHER_SHAPES[name][self.device == "cpu"] if name in OTHER_SHAPES else self.model
+        options = ["--model", engine_model(model), "--random-weights", "--device", self.device, "--repeats", repeats]
         command = [*BRANCHWISE, "bench", *workloads, *options, "--out", file]
         return Part(
             name, command, seconds, file=file, faults=lambda it: self.kernel_faults(name, it["model"]["kernels"])
@@ -88,7 +120,7 @@ class Plan:
             model = json.loads((folder / "run.json").read_text())["models"]["model"]
             return self.kernel_faults("blocksworld", model["kernels"])
 
-        settings = {"model.name": self.engine_model(), "model.random_weights": True, "model.device": self.device}
+        settings = {"model.name": engine_model(self.model), "model.random_weights": True, "model.device": self.device}
         changes = [f"--set={key}={json.dumps(value)}" for key, value in settings.items()]
         command = [*BRANCHWISE, "run", "blocksworld", "--out", folder, *changes]
         return Part("blocksworld", command, seconds, file=folder / "summary.json", faults=faults)
@@ -99,18 +131,27 @@ class Plan:
             name, [sys.executable, HERE / "peer_engines.py", name, shape, self.device, *PEER_WORKLOADS], seconds
         )
 
-    def engine_model(self) -> str:
-        """A preset goes by its name, which brings its KV budget too."""
-        return str(HERE / "shapes/small") if self.model == "small" else self.model
-
     def kernel_faults(self, part: str, kernels: str) -> list[str]:
         """The engine falls back to libtorch with only a warning, which must not pass for a run of the kernels."""
         wanted = "libtorch" if part.startswith("libtorch") else "triton"
         return [] if kernels == wanted or self.device == "cpu" else [f"it ran on {kernels}, not on {wanted}"]
 
 
+def engine_model(shape: str) -> str:
+    """A preset goes by its name, which brings its KV budget too."""
+    return str(HERE / "shapes" / shape) if shape.startswith("small") else shape
+
+
 def on_libtorch(part: Part) -> Part:
     return dataclasses.replace(part, variables={"BRANCHWISE_KERNEL": "libtorch"})
+
+
+def on_stand_in(part: Part) -> Part:
+    """The start-up check is slow there, so only the first check of parity makes it."""
+    mode = "hollow"
+    if "parity" in part.name:
+        mode = "numbers" if part.name == "parity-bf16" else "unchecked"
+    return dataclasses.replace(part, variables=part.variables | {"BRANCHWISE_STAND_IN": mode})
 
 
 def install(scratch: Path) -> None:
@@ -136,7 +177,7 @@ def verdict(name: str, outcome: Outcome) -> str:
 
 def parity_table(figures: Mapping[str, Figures]) -> str:
     rows = [
-        [case, result["kernels"], f"{result['error']:.1e}", f"{result['tolerance']:.1e}"]
+        [case, result.get("kernels", ""), f"{result['error']:.1e}", f"{result['tolerance']:.1e}"]
         for name, cases in figures.items()
         if "parity" in name
         for case, result in cases.items()
@@ -164,9 +205,30 @@ def speed_table(figures: Mapping[str, Figures]) -> str:
     return table(["tokens a second", *columns], rows)
 
 
+def other_shapes_table(figures: Mapping[str, Figures]) -> str:
+    rows = [
+        [
+            f"{name}, {each['workload']}",
+            each["tokens_per_second"],
+            f"{each['share_of_ceiling']:.0%}",
+            each["launches_per_layer"],
+        ]
+        for name in OTHER_SHAPES
+        for each in figures.get(name, {}).get("workloads", [])
+    ]
+    rows += [
+        [name, figures[name]["tokens_per_second"], "", ""]
+        for name in ("serve", "training")
+        if "tokens_per_second" in figures.get(name, {})
+    ]
+    return table(["tokens a second", "Branchwise", "of roofline", "launches a layer"], rows)
+
+
 def summary(outcomes: Mapping[str, Outcome]) -> str:
     figures = {name: outcome.figures for name, outcome in outcomes.items()}
-    paragraphs = [parity_table(figures), speed_table(figures)]
+    paragraphs = [parity_table(figures), speed_table(figures), other_shapes_table(figures)]
+    if ON_STAND_IN:
+        paragraphs.append("This is the stand-in, on which the timed parts compute nothing. Their rates mean nothing.")
     if host := figures.get("short", {}).get("host_step"):
         paragraphs.append(f"The host takes {host['milliseconds_per_step']:.2f} ms a step, for {host['size']}.")
     if card := figures.get("machine", {}).get("card"):
@@ -190,9 +252,11 @@ def run(plan: Plan, parts: list[Part], deadline: float) -> bool:
         with log.open("a") as file:
             print(text, file=file)
 
-    skipped = [part.name for part in parts if part.name in PEERS and importlib.util.find_spec(part.name) is None]
-    for name in skipped:
-        say(f"{name}: skipped, since it is not installed")
+    skipped = []
+    for part in parts:
+        if missing := [name for name in PACKAGES.get(part.name, []) if importlib.util.find_spec(name) is None]:
+            skipped.append(part.name)
+            say(f"{part.name}: skipped, since {missing[0]} is not installed")
 
     outcomes: dict[str, Outcome] = {}
     for part, outcome in run_all([part for part in parts if part.name not in skipped], deadline, log):
@@ -220,7 +284,8 @@ def main() -> int:
         default=os.environ.get("OUT") or "gpu-results",
         help="the folder for the results (default: $OUT, or gpu-results)",
     )
-    parser.add_argument("--seconds", type=float, default=LIMIT_SECONDS, help="the time limit (default: %(default)s)")
+    limit = STAND_IN_SECONDS if ON_STAND_IN else LIMIT_SECONDS
+    parser.add_argument("--seconds", type=float, default=limit, help="the time limit (default: %(default)s)")
     arguments = parser.parse_args()
     if not shapes:
         parser.error("this runs from the folder that `make gpu-kit` builds")
@@ -231,6 +296,8 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         plan = Plan(arguments.device, model, Path(scratch), arguments.out.resolve())
         parts = {part.name: part for part in plan.parts()}
+        if ON_STAND_IN:
+            parts = {name: on_stand_in(part) for name, part in parts.items()}
         if unknown := set(arguments.parts) - set(parts):
             parser.error(f"there is no part {unknown.pop()}, only {', '.join(parts)}")
         chosen = [part for name, part in parts.items() if name in [*(arguments.parts or parts), "machine"]]

@@ -17,7 +17,7 @@ import transformers
 from harness import HERE, ROOT, read_toml
 
 MOST_BYTES = 30_000_000
-SCRIPTS = ["gpu_host.py", "harness.py", "parity.py", "parts.py", "peer_engines.py"]
+SCRIPTS = ["gpu_host.py", "harness.py", "kit_serve.py", "kit_training.py", "parity.py", "parts.py", "peer_engines.py"]
 # What the wheel depends on besides torch and numpy. They must be pure Python.
 CARRIED_PACKAGES = ["tqdm"]
 
@@ -32,14 +32,24 @@ SMALL_SHAPE = {
     "num_key_value_heads": 2,
     "max_position_embeddings": 16384,
 }
+SMALL_SHAPES = {
+    "small": SMALL_SHAPE,
+    "small-experts": SMALL_SHAPE | {"model_type": "qwen3_moe", "num_experts": 16, "moe_intermediate_size": 48},
+    "small-recurrent": SMALL_SHAPE
+    | {"model_type": "qwen3_5_text", "head_dim": 32, "full_attention_interval": 2}
+    | {"linear_num_key_heads": 2, "linear_num_value_heads": 4, "linear_key_head_dim": 32, "linear_value_head_dim": 32},
+}
 
 # Between them, these take each size of head that the kernels are compiled for, and a size that they must pad.
+# The last two have experts and recurrent layers.
 PARITY_MODELS = {
     "llama3": {"head_dim": 128, "num_attention_heads": 8, "num_key_value_heads": 2},
     "mistral": {"head_dim": 80, "num_attention_heads": 6, "num_key_value_heads": 2},
     "qwen2": {"head_dim": 64, "num_attention_heads": 6, "num_key_value_heads": 1},
     "qwen3": {"head_dim": 256, "num_attention_heads": 4, "num_key_value_heads": 2},
     "llama-biased": {"head_dim": 16, "num_attention_heads": 6, "num_key_value_heads": 6},
+    "qwen3-moe": {"head_dim": 64, "num_experts": 16, "num_experts_per_tok": 4, "moe_intermediate_size": 136},
+    "qwen3.5": {"head_dim": 64, "linear_key_head_dim": 128, "linear_value_head_dim": 32},
 }
 ANSWERS = [" block is on the table.", " block.", "\nAnswer: yes"]
 F32_TOLERANCE = 1e-3
@@ -101,7 +111,8 @@ def main(wheel: Path, kit: Path) -> None:
         shutil.copy(HERE / script, kit)
     for preset in (ROOT / "models").glob("*.toml"):
         write_shape(read_toml(preset)["shape"], kit / "shapes" / preset.stem)
-    write_shape(SMALL_SHAPE, kit / "shapes/small")
+    for name, shape in SMALL_SHAPES.items():
+        write_shape(shape, kit / "shapes" / name)
     for family in PARITY_MODELS:
         write_parity_model(family, kit / "checkpoints" / family)
 

@@ -6,7 +6,8 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -61,6 +62,18 @@ def bench(*arguments: object, **variables: str) -> dict[str, Any]:
         call(*BRANCHWISE, "bench", *arguments, "--out", f"{folder}/bench.json", **variables)
         report: dict[str, Any] = json.loads(Path(folder, "bench.json").read_text())
     return report | {"workloads": {each["workload"]: each for each in report["workloads"]}}
+
+
+@contextmanager
+def served(model: object, *flags: str) -> Iterator[tuple[str, int]]:
+    """A new server's address and process id."""
+    command = [*BRANCHWISE, "serve", "--model", str(model), "--served-name", "m", "--port", "0", *flags]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stdout is not None
+            yield process.stdout.readline().strip(), process.pid
+        finally:
+            process.terminate()
 
 
 def in_turns(rounds: int, **sides: Callable[[], Mapping[str, float]]) -> dict[str, dict[str, float]]:

@@ -12,13 +12,12 @@ from typing import Any
 import branchwise as bw
 
 
-def compare(checkpoint: Path, device: str, dtype: str) -> dict[str, Any]:
+def compare(engine: bw.Engine, checkpoint: Path, dtype: str) -> dict[str, Any]:
     reference = json.loads((checkpoint / "reference.json").read_text())
     prompts, tolerance = reference["prompts"], reference["tolerances"][dtype]
-    with bw.Engine(checkpoint, device=device, dtype=dtype, kv_cache="4096 tokens") as engine:
-        scores = [score.logprob for prompt in prompts for score in engine.score(prompt, reference["answers"])]
-        [completion] = engine.generate(prompts[-1], max_tokens=len(reference["greedy"]))
-        kernels = engine.info["kernels"]
+    scores = [score.logprob for prompt in prompts for score in engine.score(prompt, reference["answers"])]
+    [completion] = engine.generate(prompts[-1], max_tokens=len(reference["greedy"]))
+    kernels = engine.info["kernels"]
 
     if not all(map(math.isfinite, scores)):
         return {"kernels": kernels, "fault": "some scores are not finite"}
@@ -35,7 +34,8 @@ def main(folder: str, device: str, *dtypes: str) -> None:
     for dtype in dtypes:
         for checkpoint in sorted(Path(folder).iterdir()):
             try:
-                result = compare(checkpoint, device, dtype)
+                with bw.Engine(checkpoint, device=device, dtype=dtype, kv_cache="4096 tokens") as engine:
+                    result = compare(engine, checkpoint, dtype)
             except bw.BranchwiseError as error:
                 result = {"fault": str(error)}
             print(json.dumps({f"{checkpoint.name} in {dtype}": result}), flush=True)

@@ -8,35 +8,20 @@ import asyncio
 import json
 import random
 import socket
-import subprocess
 import tempfile
 import time
 import urllib.request
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import branchwise as bw
 import psutil
-from harness import BRANCHWISE, ROOT, Row, in_turns, print_rows, print_table
+from harness import ROOT, Row, in_turns, print_rows, print_table, served
 from soak import SHAPE
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"
 CLIENTS, REQUESTS_EACH, REPLY_TOKENS = 64, 2, 32
-
-
-@contextmanager
-def served(model: object, *flags: str) -> Iterator[tuple[str, int]]:
-    """A new server's address and process id."""
-    command = [*BRANCHWISE, "serve", "--model", str(model), "--served-name", "m", "--port", "0", *flags]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            assert process.stdout is not None
-            yield process.stdout.readline().strip(), process.pid
-        finally:
-            process.terminate()
 
 
 async def rate(ask: Any) -> dict[str, float]:

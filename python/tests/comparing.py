@@ -102,11 +102,12 @@ def assert_a_bad_number_stays_in_its_sequence(folder, family, tolerance=1e-3, **
     reference.tokenizer.save_pretrained(folder / "damaged")
     stem = list(range(10, 30))
     sound = [stem[:15], [*stem, 5, 6], [7, 8, 9]]
-    wanted = [reference.logprobs(prompt)[-1, 4].item() for prompt in sound]
 
     async def ask(engine, prompts):
         return await asyncio.gather(*(engine.aio.score(prompt, [[4]]) for prompt in prompts), return_exceptions=True)
 
+    with bw.Engine(folder, kv_cache="256 tokens", **settings) as undamaged:
+        wanted = [score.logprob for [score] in asyncio.run(ask(undamaged, sound))]
     with bw.Engine(folder / "damaged", kv_cache="256 tokens", **settings) as engine:
         failure, *scores = asyncio.run(ask(engine, [[*stem, bad, 5, 6], *sound]))
         assert "NaN" in str(failure)

@@ -5,14 +5,13 @@ and all its processes end with this one.
 """
 
 import json
-import os
-import socket
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 import psutil
+from isolating import enter_isolation
 from mock_server import MockServer
 
 BRANCHWISE = str(Path(sys.executable).with_name("branchwise"))
@@ -118,8 +117,6 @@ def until(condition, driver):
 
 
 if __name__ == "__main__":
-    assert os.getpid() == 1, "this needs its own PID namespace"
-    assert [name for _, name in socket.if_nameindex()] == ["lo"], "this needs a network with only loopback"
-    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    enter_isolation()
     with MockServer("sglang") as mock_server:
         Scenarios(Path(sys.argv[1]), mock_server).play()

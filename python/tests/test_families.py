@@ -45,7 +45,8 @@ def test_a_branch_from_text_whose_recurrent_inputs_are_gone_is_computed_again(tm
             engine.score(prompt, [[4]])
         before = engine.stats()
         branch = [*first[:130], 5]
-        assert engine.score(branch, [[4]])[0].logprob == pytest.approx(reference.logprobs(branch)[-1, 4], abs=1e-3)
+        wanted = reference.logprobs(branch)[-1, 4].item()
+        assert engine.score(branch, [[4]])[0].logprob == pytest.approx(wanted, abs=1e-3)
         assert 1 < engine.stats()["tokens_computed"] - before["tokens_computed"] <= 131
         assert engine.stats()["tokens_evicted"] == 0
 
@@ -57,7 +58,7 @@ def test_a_branch_from_text_whose_recurrent_inputs_are_gone_is_computed_again(tm
 )
 def test_a_bad_number_stays_in_its_sequence(family, kernel, settings, tmp_path, monkeypatch):
     monkeypatch.setenv("BRANCHWISE_KERNEL", kernel)
-    assert_a_bad_number_stays_in_its_sequence(tmp_path, family, 0.3 if settings else 1e-3, device="cpu", **settings)
+    assert_a_bad_number_stays_in_its_sequence(tmp_path, family, 0.05 if settings else 1e-3, device="cpu", **settings)
 
 
 @pytest.mark.parametrize("family", KINDS)

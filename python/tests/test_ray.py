@@ -1,18 +1,13 @@
-"""`branchwise ray`. Ray only ever starts in ray_cluster.py, inside a network that has nothing but loopback."""
+"""`branchwise ray`. Ray only ever starts inside a network that has nothing but loopback."""
 
 import importlib.util
 import json
-import os
-import secrets
-import shutil
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
 import pytest
+from isolating import run_isolated
 
-ISOLATED = ["unshare", "--user", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
 SEARCHES = 24 * 2 * 2
 
 needs_ray = pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="the extra `ray` is not installed")
@@ -34,24 +29,8 @@ class Played:
 
 @pytest.fixture(scope="module")
 def played(tmp_path_factory):
-    for module in ("ray", "psutil"):
-        if not importlib.util.find_spec(module):
-            pytest.skip(f"{module} is not installed")
-    trial = [*ISOLATED, "ip", "link", "set", "lo", "up"]
-    if not shutil.which("unshare") or subprocess.run(trial, capture_output=True).returncode != 0:
-        pytest.skip("`unshare` and `ip` cannot make a network with only loopback here")
     folder = tmp_path_factory.mktemp("ray")
-    # Ray's sockets need a short path.
-    with tempfile.TemporaryDirectory(dir="/tmp") as scratch:
-        environment = {key: value for key, value in os.environ.items() if not key.startswith("RAY_")}
-        environment |= {"HOME": scratch, "TMPDIR": scratch, "RAY_TMPDIR": scratch, "no_proxy": "*"}
-        environment |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
-        # Ray lowers its workers' priority, so they would starve beside a build.
-        environment |= {"RAY_worker_niceness": "0"}
-        script = [sys.executable, Path(__file__).with_name("ray_cluster.py"), folder]
-        done = subprocess.run([*ISOLATED, *script], env=environment, capture_output=True, text=True, timeout=400)
-    logs = "".join(f"\n{log.name}:\n{log.read_text()}" for log in folder.glob("*.stderr"))
-    assert done.returncode == 0, done.stdout + done.stderr + logs
+    run_isolated("ray_cluster.py", folder)
     return Played(folder)
 
 

@@ -78,9 +78,8 @@ def read_logits(
         for start in range(0, vocab_size, BLOCK):
             logit = _load_logits(row, stride, vocab_size, start)
             tokens = start + tl.arange(0, BLOCK)
-            tl.store(
-                answer + tokens, tl.where(asked == LOGITS, logit, logit - highest - log_total), tokens < vocab_size
-            )
+            values = tl.where(asked == LOGITS, logit, logit - highest - log_total)
+            tl.store(answer + tokens, values, mask=tokens < vocab_size)
 
 
 @triton.jit

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import sys
 from collections.abc import Callable
@@ -14,6 +15,7 @@ import numpy as np
 import peft
 import safetensors.torch
 import torch
+import torch.utils.checkpoint
 import transformers
 
 from .._errors import BranchwiseError
@@ -53,6 +55,7 @@ class Student:
         say: Callable[[str], None] = lambda _: None,
     ) -> None:
         self._say = say
+        self._recomputes_layers = False
         self._most_pack_tokens = sys.maxsize
         self._config, self._decoder = base.config.get_text_config(), base.get_decoder()
         self.device, self._dtype = base.device, base.dtype
@@ -98,13 +101,11 @@ class Student:
             self._use_less_memory(lessons, pack_tokens)
 
     def _use_less_memory(self, lessons: list[Lesson], pack_tokens: int | None) -> None:
-        base = self.model.get_base_model()
-        if not base.is_gradient_checkpointing:
-            base.gradient_checkpointing_enable({"use_reentrant": False})
-            for module in base.modules():
-                # A layer heeds that only in training. Its parts stay as they are, so dropout stays off.
-                if isinstance(module, transformers.GradientCheckpointingLayer):
-                    module.training = True
+        if not self._recomputes_layers:
+            self._recomputes_layers = True
+            # transformers' own switch for this works only in training mode, which would turn dropout on.
+            for layer in self._decoder.layers:
+                layer.forward = functools.partial(torch.utils.checkpoint.checkpoint, layer.forward, use_reentrant=False)
             self._say(f"{self.device} is full, so each layer is computed again for its gradients")
         elif pack_tokens is not None and any(len(part) > 1 for part in split(lessons, pack_tokens)):
             self._most_pack_tokens = pack_tokens // 2

@@ -70,9 +70,13 @@ def test_calls_in_flight_go_on_when_their_cache_is_resized(tiny, tiny_llama):
 
 def test_two_cards_compute_apart(tiny_llama):
     settings = {"dtype": "f32", "kv_cache": "64 tokens"}
-    with bw.Engine(tiny_llama.folder, device="cuda:1", **settings) as second, counted(second, card=1):
-        with bw.Engine(tiny_llama.folder, device="cuda:0", **settings) as first, counted(first, card=0):
-            assert score(first) == score(second) == plain_score(tiny_llama)
+    with (
+        bw.Engine(tiny_llama.folder, device="cuda:1", **settings) as second,
+        counted(second, card=1),
+        bw.Engine(tiny_llama.folder, device="cuda:0", **settings) as first,
+        counted(first, card=0),
+    ):
+        assert score(first) == score(second) == plain_score(tiny_llama)
 
 
 def test_learn_on_the_second_card_never_touches_the_first(tiny_llama, tmp_path):

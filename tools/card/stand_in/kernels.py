@@ -9,14 +9,13 @@ from . import LIBRARY
 LIBRARY.stand_in_bytes_after.restype = ctypes.c_size_t
 LIBRARY.stand_in_bytes_after.argtypes = [ctypes.c_void_p]
 
-_SCALARS = {"i32": ctypes.c_int32, "f32": ctypes.c_float}
+_SCALARS: dict[str, Any] = {"i32": ctypes.c_int32, "f32": ctypes.c_float}
 
 
 def install() -> None:
-    LIBRARY.stand_in_set_interpreter(_interpret)
+    LIBRARY.stand_in_set_interpreter(_CALLBACK)
 
 
-@ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.c_uint, ctypes.POINTER(ctypes.c_void_p))
 def _interpret(entry: bytes, programs: int, parameters: Any) -> int:
     """Zero, unless the kernel faults."""
     try:
@@ -43,3 +42,6 @@ def _argument(description: str, type_name: str, parameter: int) -> Any:
     if reach == 0:
         raise ValueError(f"{description} is not in the memory of the card that runs it")
     return address, reach
+
+
+_CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.c_uint, ctypes.POINTER(ctypes.c_void_p))(_interpret)

@@ -1,7 +1,7 @@
 """Gives libtorch's CUDA operators their numbers.
 
-An operator is first rehearsed: its own host code checks the arguments, allocates the results and launches kernels, which
-do nothing. The CPU's operator then computes from the same memory, and fills those results in.
+An operator is first rehearsed: its own host code checks the arguments, allocates the results and launches kernels,
+which do nothing. The CPU's operator then computes from the same memory, and fills those results in.
 """
 
 import ctypes
