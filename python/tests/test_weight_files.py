@@ -4,26 +4,10 @@ import json
 
 import branchwise as bw
 import pytest
-import safetensors.torch
 import torch
 from checkpoints import TEXT, make
 from comparing import answers, expected
-from transformers.integrations.mxfp4 import convert_moe_packed_tensors
-
-
-def take_tensors(folder):
-    """The checkpoint's tensors, whose files are removed."""
-    tensors = {}
-    for shard in folder.glob("*.safetensors"):
-        tensors |= safetensors.torch.load(shard.read_bytes())
-    for file in list(folder.glob("model*.safetensors*")):
-        file.unlink()
-    return tensors
-
-
-def configure(folder, **keys):
-    config = folder / "config.json"
-    config.write_text(json.dumps(json.loads(config.read_text()) | keys))
+from stored_weights import configure, make_fp8, make_mxfp4, take_tensors
 
 
 def test_sharded_bin_files_with_views_of_shared_storage(tmp_path):
@@ -61,31 +45,9 @@ def test_a_cut_off_bin_file(tmp_path):
         bw.Engine(tmp_path)
 
 
-def test_fp8_in_blocks_that_do_not_divide_the_matrix(tmp_path):
-    reference = make(tmp_path, "qwen3")
-    tensors = take_tensors(tmp_path)
-    for name in [name for name in tensors if name.endswith("proj.weight")]:
-        rows, columns = tensors[name].shape
-        scales = torch.rand(-(-rows // 32), -(-columns // 20)) * 0.01 + 0.005
-        spread = torch.kron(scales, torch.ones(32, 20))[:rows, :columns]
-        tensors[name], tensors[name + "_scale_inv"] = (tensors[name] / spread).to(torch.float8_e4m3fn), scales
-        reference.model.get_parameter(name).data = tensors[name].float() * spread
-    safetensors.torch.save_file(tensors, tmp_path / "model.safetensors")
-    configure(tmp_path, quantization_config={"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": [32, 20]})
-    assert answers(bw.Engine(tmp_path, device="cpu"), together=True) == expected(reference)
-
-
-def test_mxfp4_experts(tmp_path):
-    reference = make(tmp_path, "gpt-oss", hidden_size=64, intermediate_size=96)
-    tensors = take_tensors(tmp_path)
-    for name in [name for name in tensors if name.endswith(("gate_up_proj", "down_proj"))]:
-        experts, inputs, outputs = tensors.pop(name).shape
-        blocks = torch.randint(256, (experts, outputs, inputs // 32, 16), dtype=torch.uint8)
-        scales = torch.randint(121, 124, blocks.shape[:-1], dtype=torch.uint8)
-        tensors |= {name + "_blocks": blocks, name + "_scales": scales}
-        reference.model.get_parameter(name).data = convert_moe_packed_tensors(blocks, scales).float()
-    safetensors.torch.save_file(tensors, tmp_path / "model.safetensors")
-    configure(tmp_path, quantization_config={"quant_method": "mxfp4"})
+@pytest.mark.parametrize("make_quantised", [make_fp8, make_mxfp4])
+def test_quantised_weights(make_quantised, tmp_path):
+    reference = make_quantised(tmp_path)
     assert answers(bw.Engine(tmp_path, device="cpu"), together=True) == expected(reference)
 
 

@@ -156,7 +156,8 @@ impl Elastic for Cache {
     }
 
     fn least_bytes(&self) -> u64 {
-        self.least_bytes
+        // A sequence in flight needs room to go on, too.
+        self.least_bytes.max(2 * self.status.lock().needed_cache_bytes)
     }
 
     fn resize(&self, bytes: u64) {

@@ -271,6 +271,11 @@ impl Scheduler {
         self.tree.evict_all();
     }
 
+    /// The length of the longest sequence, running or waiting.
+    pub fn longest(&self) -> usize {
+        self.sequences.values().map(|sequence| sequence.tokens.len()).max().unwrap_or(0)
+    }
+
     /// The state in numbers.
     pub fn counters(&self) -> Counters {
         Counters {

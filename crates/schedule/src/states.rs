@@ -172,8 +172,15 @@ impl States {
 
     /// Plans as much of a batch as one pass can take. What a pass would overwrite counts as lost from now on, so it
     /// does no harm if the pass fails halfway.
-    pub fn plan(&mut self, batch: &Batch) -> Pass {
+    ///
+    /// When memory is short, `most_tokens` bounds the pass's tokens, unless the batch alone has more.
+    pub fn plan(&mut self, batch: &Batch, most_tokens: usize) -> Pass {
         self.begin(batch);
+        let room = StateRoom {
+            batch_tokens: self.room.batch_tokens.min(most_tokens),
+            pass_tokens: self.room.pass_tokens.min(most_tokens.max(batch.tokens.len())),
+            ..self.room
+        };
         let mut pieces = Pieces::default();
         let mut rows = batch.tokens.len();
         let mut path: Vec<Ancestor> = Vec::new();
@@ -187,12 +194,12 @@ impl States {
             let replayed = more.iter().filter(|piece| piece.first_row.is_none()).flat_map(|piece| &piece.slots);
             let replayed_count = replayed.clone().count();
             let can_replay = replayed.clone().all(|&slot| self.inputs.place_of(slot).is_some());
-            if can_replay && pieces.add(more, self.room) {
+            if can_replay && pieces.add(more, room) {
                 continue;
             }
             if pieces.all.is_empty() {
                 let first = segment.position as usize - replayed_count;
-                let positions = first..first + replayed_count.min(self.room.batch_tokens);
+                let positions = first..first + replayed_count.min(room.batch_tokens);
                 return Pass::Recompute(batch.before_first_row(positions, &self.tokens));
             }
             rows = segment.rows.start;

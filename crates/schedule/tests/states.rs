@@ -18,6 +18,7 @@ struct Model {
     texts: BTreeMap<u32, Vec<Token>>,
     /// For each of the passes to come, whether it fails after it has written garbage.
     failures: Vec<bool>,
+    most_tokens: usize,
     passes: usize,
     replayed: usize,
     recomputed: usize,
@@ -35,6 +36,7 @@ impl Model {
             inputs: vec![GARBAGE; room.inputs],
             texts: BTreeMap::new(),
             failures: Vec::new(),
+            most_tokens: usize::MAX,
             passes: 0,
             replayed: 0,
             recomputed: 0,
@@ -48,8 +50,9 @@ impl Model {
         while !rest.tokens.is_empty() {
             self.passes += 1;
             assert!(self.passes < 100_000, "no progress");
-            match self.states.plan(&rest) {
+            match self.states.plan(&rest, self.most_tokens) {
                 Pass::Recompute(earlier) => {
+                    assert!(earlier.tokens.len() <= self.most_tokens);
                     self.recomputed += earlier.tokens.len();
                     let before: Vec<_> = earlier.slots.iter().map(|slot| self.texts[slot].clone()).collect();
                     self.forward(&earlier);
@@ -61,6 +64,8 @@ impl Model {
                     }
                 }
                 Pass::Rows { rows, stretches } => {
+                    let tokens: usize = stretches.iter().map(|stretch| stretch.inputs.len()).sum();
+                    assert!(tokens <= self.room.pass_tokens.min(self.most_tokens.max(rest.tokens.len())));
                     self.run(&rest.part(0..rows), &stretches);
                     self.states.commit();
                     rest = rest.part(rows..rest.tokens.len());
@@ -70,7 +75,6 @@ impl Model {
     }
 
     fn run(&mut self, batch: &Batch, stretches: &[Stretch]) {
-        assert!(stretches.iter().map(|stretch| stretch.inputs.len()).sum::<usize>() <= self.room.pass_tokens);
         let mut rows = 0;
         for stretch in stretches {
             let Some(first_row) = stretch.first_row else { continue };
@@ -120,10 +124,12 @@ proptest! {
     fn each_row_continues_its_own_sequence(
         waves in vec(vec((vec(0..2u32, 1..14), vec((0..3usize, vec(0..2u32, 1..3)), 0..6)), 1..6), 1..10),
         states in 2..9usize, batch_tokens in 1..20usize, spare_tokens in 0..12usize, failures in vec(any::<bool>(), 0..40),
+        most_tokens in 1..60usize,
     ) {
         let mut scheduler = Scheduler::new(Limits { cache_tokens: 60, batch_tokens, sequences: 8 });
         let mut model = Model::new(states, batch_tokens, batch_tokens + spare_tokens);
         model.failures = failures;
+        model.most_tokens = most_tokens;
         for wave in waves {
             let mut live = BTreeMap::new();
             for (tokens, rewrites) in wave {

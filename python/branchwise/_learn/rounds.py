@@ -139,13 +139,14 @@ class Learning:
         return Engine(**self._experiment.table["model"] | found | {"adapter": adapter})
 
     def _train(self, this: Round, last: Round | None) -> None:
-        from .training import free_memory, train
+        from .training import free_memory, on_device, train
 
         def say(text: str) -> None:
             self._say(f"round {this.number}: {text}")
 
         model = self._model | {"threads": self._experiment.table["model"].get("threads")}
-        counts = train(read_lessons(this.lessons), model, self._settings, this, last, say)
+        with on_device(model["device"]):
+            counts = train(read_lessons(this.lessons), model, self._settings, this, last, say)
         write_json(this.trained, counts)
         say(f"{counts['steps']} steps on {counts['tokens']} tokens, mean loss {counts['policy_loss']:.3f}")
         free_memory()

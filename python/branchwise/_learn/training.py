@@ -8,7 +8,7 @@ import math
 import random
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -38,23 +38,6 @@ def train(
     say: Callable[[str], None],
 ) -> Table:
     """Writes the round's adapter, and gives its counts and mean losses. `model` is the engine's description of it."""
-    device = model["device"]
-    try:
-        # Whatever torch does without a tensor at hand would otherwise put a context on the first card.
-        with torch.cuda.device(device) if device.startswith("cuda") else contextlib.nullcontext():
-            return _train(trees, model, settings, this, earlier, say)
-    except torch.OutOfMemoryError as error:
-        raise BranchwiseError(f"{device} has no memory to train {model['name']}: {error}") from None
-
-
-def _train(
-    trees: list[list[Lesson]],
-    model: Table,
-    settings: Settings,
-    this: Round,
-    earlier: Round | None,
-    say: Callable[[str], None],
-) -> Table:
     source = this.checkpoint if this.checkpoint.exists() else earlier and earlier.checkpoint
     state: Table = _read_checkpoint(source) if source else {"steps_before": 0, "value_range": None}
     if source != this.checkpoint:
@@ -86,6 +69,16 @@ def _train(
     with replacing(this.adapter) as new:
         student.save(new)
     return _summary(log)
+
+
+@contextlib.contextmanager
+def on_device(device: str) -> Iterator[None]:
+    """Makes a card the current one, so that torch leaves the first alone, and a lack of memory an error of ours."""
+    try:
+        with torch.cuda.device(device) if device.startswith("cuda") else contextlib.nullcontext():
+            yield
+    except torch.OutOfMemoryError as error:
+        raise BranchwiseError(f"{device} has no memory for training: {error}") from None
 
 
 def free_memory() -> None:

@@ -5,18 +5,20 @@ import random
 
 import branchwise as bw
 import pytest
+import stand_in
 import torch
 import transformers
 from checkpoints import FAMILIES, LONGROPE, TEXT, adapt, make
 from comparing import ask_together, assert_a_bad_number_stays_in_its_sequence, expected_together, random_tree
 from counting import counted
+from stored_weights import make_fp8, make_mxfp4
 
 # Dense, with a window, with experts, and recurrent with a shared expert.
 KINDS = ["llama3", "gemma3", "gpt-oss", "qwen3.5-moe"]
 # Our kernels turn a multiple of 8 dimensions of a head.
 RESIZED = {
     "phi4-longrope": {
-        "head_dim": 32,
+        "hidden_size": 192,
         "rope_parameters": LONGROPE | {"short_factor": [1.1] * 12, "long_factor": [1.5, 3.0, 9.0] * 4},
     }
 }
@@ -51,6 +53,15 @@ def test_recurrent_layers_with_few_states_and_few_inputs(tmp_path):
 def test_a_bad_number_stays_in_its_sequence(kernel, tmp_path, monkeypatch):
     monkeypatch.setenv("BRANCHWISE_KERNEL", kernel)
     assert_a_bad_number_stays_in_its_sequence(tmp_path, "qwen3.5-moe", dtype="f32")
+
+
+@pytest.mark.parametrize("make_quantised", [make_fp8, make_mxfp4])
+def test_quantised_weights_are_widened_without_compiling_anything(make_quantised, tmp_path):
+    reference = make_quantised(tmp_path)
+    compiled = stand_in.counts().kernels_compiled
+    with bw.Engine(tmp_path, dtype="f32", kv_cache="256 tokens") as engine:
+        assert engine.score(TEXT[:40], " red")[0].logprob == pytest.approx(reference.score(TEXT[:40], " red"), abs=1e-3)
+    assert stand_in.counts().kernels_compiled == compiled
 
 
 def test_an_adapter_on_experts(tmp_path):

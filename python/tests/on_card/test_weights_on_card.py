@@ -97,20 +97,42 @@ def test_learn_on_the_second_card_never_touches_the_first(tiny_llama, tmp_path):
     assert values(tmp_path / "card/adapter") == pytest.approx(values(on_cpu.adapter), abs=1e-2)
 
 
+def take_gradients(student):
+    gradients = torch.cat([parameter.grad.flatten().cpu() for parameter in student.parameters().values()])
+    for parameter in student.parameters().values():
+        parameter.grad = None
+    return gradients
+
+
+def student_on(device, folder, say=print):
+    student = Student(load_base(str(folder), None, device, "f32"), 4, (0.0, 1.0), say)
+    generator = torch.Generator().manual_seed(0)
+    with torch.no_grad():
+        for parameter in student.parameters().values():
+            parameter.copy_(0.1 * torch.randn(parameter.shape, generator=generator))
+    return student
+
+
+@pytest.mark.parametrize("family", ["gemma2", "qwen3.5-moe"])
+def test_gradients_equal_the_cpus(family, tmp_path):
+    make(tmp_path, family)
+    lessons = [Lesson([first, *range(10, 40)], [[5, 6]], [[7]], 1.0) for first in (10, 11)]
+    students = [student_on(device, tmp_path) for device in ("cuda:0", "cpu")]
+    for student in students:
+        student.backward(lessons, 0.5, 2048)
+    found, wanted = map(take_gradients, students)
+    assert (found - wanted).norm() < 1e-3 * wanted.norm()
+
+
 def test_training_on_a_full_card_recomputes_layers_and_then_shrinks_its_packs(tmp_path):
     make(tmp_path, "llama3", num_hidden_layers=4, intermediate_size=2048)
     lessons = [Lesson([first, *range(10, 110)], [[5, 6]], [[7]], 1.0) for first in range(10, 18)]
     said = []
-    student = Student(load_base(str(tmp_path), None, "cuda:0", "f32"), 4, (0.0, 1.0), said.append)
-    with torch.no_grad():
-        for parameter in student.parameters().values():
-            parameter.normal_(0, 0.1)
+    student = student_on("cuda:0", tmp_path, said.append)
 
     def gradients():
         student.backward(lessons, 0.5, 2048)
-        found = torch.cat([parameter.grad.flatten().cpu() for parameter in student.parameters().values()])
-        for parameter in student.parameters().values():
-            parameter.grad = None
+        found = take_gradients(student)
         torch.cuda.empty_cache()
         return found
 

@@ -57,10 +57,10 @@ def test_steps_fit_the_memory_that_is_kept_for_them(preset, kernel, monkeypatch)
         assert stand_in.counts().refusals == refusals
 
 
-@pytest.mark.parametrize("kernel", ["", "libtorch"])
-def test_a_card_that_fills_up_shrinks_the_steps(kernel, monkeypatch, capfd):
+@pytest.mark.parametrize(("preset", "kernel"), [("qwen3-8b", ""), ("qwen3-8b", "libtorch"), ("qwen3.5-9b", "")])
+def test_a_card_that_fills_up_shrinks_the_steps(preset, kernel, monkeypatch, capfd):
     monkeypatch.setenv("BRANCHWISE_KERNEL", kernel)
-    with engine_of("qwen3-8b") as engine:
+    with engine_of(preset) as engine:
         with stand_in.only_free(200 << 20):
             assert len(engine.generate(branches(256), max_tokens=2, **HEAVY_SAMPLING)) == 256
         engine.clear_cache()
@@ -68,6 +68,34 @@ def test_a_card_that_fills_up_shrinks_the_steps(kernel, monkeypatch, capfd):
     errors = capfd.readouterr().err
     assert "takes half at a time" in errors
     assert "panicked" not in errors
+
+
+def test_a_long_replay_on_a_full_card_is_taken_in_parts():
+    with engine_of("qwen3.5-9b", drafting=False) as engine:
+        [completion] = engine.generate([1], max_tokens=4000)
+        refusals = stand_in.counts().refusals
+        with stand_in.only_free(60 << 20):
+            engine.generate([1, *completion.token_ids[:3900], 2], max_tokens=1)
+        assert stand_in.counts().refusals > refusals
+
+
+def test_a_small_share_does_not_keep_others_off_the_card():
+    with engine_of("llama-3.1-8b", kv_cache="0.5%") as first:
+        alone = first.info["cache_tokens"]
+        with engine_of("llama-3.1-8b") as second:
+            assert first.info["cache_tokens"] == alone
+            assert second.info["cache_tokens"] > 200_000
+
+
+def test_a_long_call_in_flight_keeps_its_room():
+    with engine_of("llama-3.1-8b", drafting=False) as first:
+        stream = first.stream([1] * 100_000, max_tokens=30_000)
+        pieces = iter(stream)
+        next(pieces)
+        with engine_of("llama-3.1-8b"), pytest.raises(bw.LoadError, match="no room for this model"):
+            engine_of("llama-3.1-8b")
+        stream.end(0)
+        assert list(pieces)[-1].completion.finish_reason in ("ended", "length")
 
 
 def test_engines_share_a_card_in_whatever_order_they_come():

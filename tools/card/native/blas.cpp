@@ -23,7 +23,7 @@ struct Description {
 
 int product(bool is_tf32) {
   if (is_tf32) current().counts.tf32_products++;
-  return count(&Counts::cublas_launches) == cudaSuccess ? SUCCESS : EXECUTION_FAILED;
+  return count_idle(&Counts::cublas_launches) == cudaSuccess ? SUCCESS : EXECUTION_FAILED;
 }
 
 }  // namespace

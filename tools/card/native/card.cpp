@@ -165,6 +165,12 @@ cudaError_t count(std::atomic<long> Counts::*counter) {
   return card.is_dead ? cudaErrorIllegalAddress : cudaSuccess;
 }
 
+cudaError_t count_idle(std::atomic<long> Counts::*counter) {
+  if (is_hollow() || is_rehearsing) return count(counter);
+  std::fputs("the stand-in card has no numbers for this operator: see _COMPOSITES in stand_in/operators.py\n", stderr);
+  return cudaErrorNotSupported;
+}
+
 int attribute(int number) {
   switch (number) {
     case cudaDevAttrComputeCapabilityMajor:

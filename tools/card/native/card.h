@@ -74,6 +74,9 @@ int owner_of(const void* address);
 // Counts a launch on the current card, or a wait for it.
 cudaError_t count(std::atomic<long> Counts::*counter);
 
+// Counts a launch that does nothing. With numbers it fails unless it is rehearsed, since its result would be wrong.
+cudaError_t count_idle(std::atomic<long> Counts::*counter);
+
 // The runtime and the driver number attributes alike.
 int attribute(int number);
 

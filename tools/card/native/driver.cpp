@@ -111,7 +111,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned programs, unsigned, unsign
   if (programs == 0 || threads > MOST_THREADS || static_cast<int>(shared_bytes) > function->shared_limit) {
     return CUDA_ERROR_INVALID_VALUE;
   }
-  if (!function->is_ours) return as_result(count(&Counts::libtorch_launches));
+  if (!function->is_ours) return as_result(count_idle(&Counts::libtorch_launches));
   if (count(&Counts::own_launches) != cudaSuccess) return CUDA_ERROR_ILLEGAL_ADDRESS;
   // As on a card, a fault shows only in the calls that come after the launch.
   if (!is_hollow() && interpreter.load()(function->entry.c_str(), programs, parameters) != 0) current().is_dead = true;

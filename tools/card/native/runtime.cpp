@@ -31,7 +31,7 @@ cudaError_t launch(dim3 grid, dim3 block) {
   bool is_empty = grid.x == 0 || grid.y == 0 || grid.z == 0;
   bool is_too_large = grid.y > 65535 || grid.z > 65535 || block.x * block.y * block.z > MOST_THREADS;
   if (is_empty || is_too_large) return noted(cudaErrorInvalidConfiguration);
-  return noted(count(&Counts::libtorch_launches));
+  return noted(count_idle(&Counts::libtorch_launches));
 }
 
 cudaError_t wait() { return noted(count(&Counts::waits)); }

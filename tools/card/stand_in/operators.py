@@ -19,8 +19,8 @@ from .twins import TWINS
 
 # These compute nothing, or only copy.
 _LEFT_ALONE = re.compile(r"empty|resize_|set_|is_set_to|record_stream|_local_scalar_dense|_fused_sdp_choice|.*pin")
-# Composite operators whose CUDA branch launches kernels itself.
-_COMPOSITES = ["aten::copy_"]
+# Composite operators whose CUDA branch launches kernels itself, or calls an operator that the CPU lacks.
+_COMPOSITES = ["aten::copy_", "aten::convolution", "aten::convolution_backward"]
 
 # The kernels stay registered for as long as this lives.
 _REGISTRATIONS = torch.library.Library("aten", "IMPL")
@@ -54,6 +54,9 @@ def _with_numbers(operator: Any, on_cpu: Callable[..., Any]) -> Callable[..., An
             return host_code.call_boxed(dispatch_keys, *boxed, **keywords)
         _rehearse(True)
         try:
+            if operator is torch.ops.aten._grouped_mm.default:
+                # Its host code needs the groups' sizes, and more of the driver than there is.
+                return _on_card(on_cpu(*tree_map(_on_host, boxed), **tree_map(_on_host, keywords)), arguments[0].device)
             results = host_code.call_boxed(dispatch_keys, *boxed, **keywords)
             numbers = on_cpu(*tree_map(_on_host, boxed), **tree_map(_on_host, keywords))
             if not any(isinstance(result, torch.Tensor) for result in tree_leaves(results)):
@@ -99,6 +102,12 @@ def _on_host(argument: Any) -> Any:
     same_storage = torch.frombuffer(memory, dtype=torch.uint8).untyped_storage()
     alias = torch.empty(0, dtype=argument.dtype, device="cpu")
     return alias.set_(same_storage, argument.storage_offset(), argument.shape, argument.stride())
+
+
+def _on_card(values: Any, device: Any) -> Any:
+    result = torch.empty_strided(values.shape, values.stride(), dtype=values.dtype, device=device)
+    _fill(result, values)
+    return result
 
 
 def _fill(result: Any, values: Any) -> None:

@@ -1,4 +1,7 @@
-"""Plain versions of the CUDA operators that the CPU lacks. A result that is `None` or left out is not filled in."""
+"""Plain versions of the CUDA operators that the CPU lacks, at least for some types.
+
+A result that is `None` or left out is not filled in.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -68,6 +71,10 @@ def _rms_norm(x: Tensor, shape: list[int], weight: Tensor | None, epsilon: float
     return normed if weight is None else normed * weight.float(), factor
 
 
+def _histogram(values: Tensor, bins: int = 100, lowest: float = 0, highest: float = 0) -> Tensor:
+    return values.double().histc(bins, lowest, highest)
+
+
 def _widening(softmax: Callable[[Tensor, int], Tensor]) -> Callable[..., Tensor]:
     def twin(x: Tensor, dim: int, widens: bool, out: Tensor | None = None) -> Tensor:
         return softmax(x.float() if widens else x, dim)
@@ -81,6 +88,7 @@ TWINS: dict[str, Callable[..., Any]] = {
     "_scaled_dot_product_efficient_attention": _attention,
     "_scaled_dot_product_efficient_attention_backward": _attention_backward,
     "_fused_rms_norm": _rms_norm,
+    "histc": _histogram,
     "_softmax": _widening(torch.softmax),
     "_softmax.out": _widening(torch.softmax),
     "_log_softmax": _widening(torch.log_softmax),

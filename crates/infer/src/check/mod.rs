@@ -7,7 +7,7 @@ use branchwise_schedule::{Limits, Scheduler};
 use tch::{Device, Kind, TchError};
 
 use crate::checkpoint::Weights;
-use crate::device::{Card, Tuning, device_label, dtype_label, guarded, wait_for};
+use crate::device::{Card, Tuning, device_label, dtype_label, guarded, is_out_of_memory, wait_for};
 use crate::families::{HeadKind, MixerSpec, ModelSpec};
 use crate::gpu::{Gpu, Variants};
 use crate::model::{Ask, AttentionKernel, Kernels, Network, Placement, Progress, Query, Transformer};
@@ -32,7 +32,7 @@ pub(crate) fn trusted_kernels(spec: &ModelSpec, placement: Placement, choice: Ke
     if let Some(gpu) = gpu_kernels(spec, placement, choice)? {
         match gpu.and_then(|gpu| checked(Kernels::Gpu(Box::new(gpu)))) {
             Ok(kernels) => return Ok(kernels),
-            Err(cause) if wait_for(placement.device).is_err() => {
+            Err(cause) if wait_for(placement.device).is_err_and(|error| !is_out_of_memory(&error)) => {
                 return Err(Error::Load(format!(
                     "our GPU kernels failed on {device}, which this process can no longer use. To do without them, \
                      start it again with BRANCHWISE_KERNEL=libtorch. The cause: {cause}"
@@ -106,7 +106,7 @@ impl Trial {
             for sequences in steps {
                 let ids: Vec<_> = sequences.iter().map(|tokens| scheduler.submit(tokens.clone())).collect();
                 let batch = scheduler.plan().batch;
-                let progress = model.forward(&batch, model.plan(&batch))?;
+                let progress = model.forward(&batch, model.plan(&batch), usize::MAX)?;
                 if !matches!(progress, Progress::Rows(rows) if rows == batch.tokens.len()) {
                     return Err(TchError::Torch("the check's pool is too small for its steps".into()));
                 }

@@ -49,13 +49,13 @@ fn questions() -> Vec<Ask> {
         Some(Draw { top_p: 0.4, ..plain }),
         Some(Draw { min_p: 0.3, ..plain }),
     ];
-    let every_third = Mask::new(vec![0x4924_9249; (VOCAB_SIZE as usize).div_ceil(32)]);
+    let every_third = |first: usize| Mask::new(vec![0x0924_9249 << (first % 3); (VOCAB_SIZE as usize).div_ceil(32)]);
     let penalty = |token| Penalty { token, factor: 1.5, amount: 0.5 };
     let penalties: Vec<_> = (0..VOCAB_SIZE as u32).filter(|token| token % 5 != 0).map(penalty).collect();
     let mut asks = vec![Ask::Logits, Ask::Logprobs, Ask::Logprob(VOCAB_SIZE as u32 - 1), Ask::Top(3), Ask::Spread(20)];
-    for draw in draws {
+    for (index, draw) in draws.into_iter().enumerate() {
         asks.push(Ask::Pick(Pick { draw, ..Pick::default() }));
-        asks.push(Ask::Pick(Pick { draw, allowed: Some(every_third.clone()), penalties: penalties.clone() }));
+        asks.push(Ask::Pick(Pick { draw, allowed: Some(every_third(index)), penalties: penalties.clone() }));
     }
     asks
 }

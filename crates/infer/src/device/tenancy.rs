@@ -28,7 +28,7 @@ pub(crate) struct Needs {
 /// A KV cache that can take another size.
 pub(crate) trait Elastic: Send {
     fn bytes(&self) -> u64;
-    /// The size below which it is of little use.
+    /// The size below which it is of little use, or would fail a request in flight.
     fn least_bytes(&self) -> u64;
     /// Returns once the cache has at most this size. It is empty then.
     fn resize(&self, bytes: u64);
@@ -55,7 +55,7 @@ impl Turn {
     }
 
     /// Gives each elastic cache its part, and returns that of a newcomer.
-    fn divide(&self, newcomer: Needs) -> Result<u64> {
+    fn divide<'a>(&'a self, newcomer: Needs) -> Result<u64> {
         release_memory(self.device);
         let free = free_bytes(self.device);
         let newcomers_bytes = newcomer.weight_bytes + newcomer.working_bytes;
@@ -66,15 +66,19 @@ impl Turn {
         let free = free.ok_or_else(|| Error::Load(format!("{label} does not tell its free memory")))?;
 
         let (mut claims, caches): (Vec<_>, Vec<_>) =
-            tenants.iter().flat_map(|tenant| &tenant.elastic).map(|(claim, cache)| (*claim, cache)).unzip();
+            tenants.iter().flat_map(|tenant| &tenant.elastic).map(|(claim, cache)| (*claim, &**cache)).unzip();
         claims.push(newcomer.cache);
         let held: u64 = caches.iter().map(|cache| cache.bytes()).sum();
         let working: u64 = tenants.iter().map(|tenant| tenant.working_bytes).sum();
         let spare = (free + held).saturating_sub(working + newcomers_bytes);
         let mut parts = divide(self.device, spare, &claims)?;
         let own_part = parts.pop().expect("its claim is the last");
-        let mut changes: Vec<_> = caches.into_iter().zip(parts).collect();
-        if changes.iter().any(|(cache, part)| *part < cache.least_bytes().min(cache.bytes())) {
+        let not_too_small =
+            |(cache, part): (&'a dyn Elastic, u64)| (cache, part.max(cache.least_bytes().min(cache.bytes())));
+        let mut changes: Vec<_> = caches.into_iter().zip(parts).map(not_too_small).collect();
+        let others_parts: u64 = changes.iter().map(|(_, part)| part).sum();
+        let own_size = if let Claim::Bytes(bytes) = newcomer.cache { bytes } else { 0 };
+        if others_parts + own_size > spare {
             return Err(Error::Load(format!(
                 "{label} has no room for this model beside the {} that it has: their caches would have {} in all. \
                  Close one, or use another device",
@@ -83,6 +87,7 @@ impl Turn {
             )));
         }
 
+        let own_part = own_part.min(spare - others_parts);
         // A new size costs a cache its contents, so a small change is made only if the room is needed.
         let is_tight = own_part + changes.iter().map(|(cache, part)| cache.bytes().max(*part)).sum::<u64>() > spare;
         changes.retain(|(cache, part)| {

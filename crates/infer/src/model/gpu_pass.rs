@@ -102,6 +102,7 @@ pub(super) fn run(
     let lists = plan.lists.iter().map(list).collect::<Result<Vec<_>>>()?;
     let recurrences = recurrence.zip(chains).map(|(spec, chains)| Recurrences::new(spec, &chains, &uploaded, scratch));
     let recurrences = recurrences.transpose()?;
+    // Looking the embeddings up is one launch.
     gpu.count(1);
     let pass = Pass {
         gpu,

@@ -228,6 +228,8 @@ impl Loader<'_> {
             Ok(self.weights.get(&format!("{prefix}.{name}"), shape)?.f_to_kind(Kind::Float)?)
         };
         let (modules, widths) = (["in_proj_qkv", "in_proj_b", "in_proj_a"], [spec.channels(), heads, heads]);
+        let norm_weight = self.weights.norm_weight(&format!("{prefix}.norm.weight"), spec.value_size, 0.0)?;
+        let with_f32_products = self.placed(self.placement.with_f32_products());
         Ok(Recurrence {
             spec,
             inputs: self.built(
@@ -238,13 +240,8 @@ impl Loader<'_> {
             convolution: get("conv1d.weight", &[spec.channels(), 1, spec.convolution])?.f_squeeze_dim(1)?.f_t_copy()?,
             decay: get("A_log", &[heads])?.f_exp()?.f_neg()?,
             decay_bias: get("dt_bias", &[heads])?,
-            norm: self
-                .norm_of(&self.weights.norm_weight(&format!("{prefix}.norm.weight"), spec.value_size, 0.0)?, 0.0)?,
-            gate: self.placed(self.placement.with_f32_products()).linear(
-                &format!("{prefix}.in_proj_z"),
-                [width, hidden],
-                false,
-            )?,
+            norm: self.norm_of(&norm_weight, 0.0)?,
+            gate: with_f32_products.linear(&format!("{prefix}.in_proj_z"), [width, hidden], false)?,
             output: self.linear(&format!("{prefix}.out_proj"), [hidden, width], false)?,
         })
     }

@@ -134,6 +134,8 @@ pub(crate) struct Work {
 pub(crate) struct Transformer {
     pub(crate) network: Network,
     pub(crate) cost: PoolCost,
+    /// The rows of the last pass that was started, and the tokens that it replayed.
+    pub(crate) last_pass_tokens: usize,
     pool: Pool,
     kernels: Kernels,
     tuning: Tuning,
@@ -146,6 +148,7 @@ impl Transformer {
     pub(crate) fn new(network: Network, kernels: Kernels, tuning: Tuning) -> Self {
         Self {
             cost: PoolCost::new(&network.spec, network.placement, tuning.batch_tokens),
+            last_pass_tokens: 0,
             pool: Pool::empty(),
             scratch: Scratch::new(network.placement.options()),
             network,
@@ -176,15 +179,18 @@ impl Transformer {
     }
 
     /// Starts computing a batch. A GPU goes on after this returns. After a failure, it can be run again.
-    pub(crate) fn forward(&mut self, batch: &Batch, plan: Plan) -> Result<Progress> {
+    ///
+    /// Recurrent layers replay tokens only as far as the pass then has at most `most_tokens`.
+    pub(crate) fn forward(&mut self, batch: &Batch, plan: Plan, most_tokens: usize) -> Result<Progress> {
         if !self.network.is_loaded() {
             return Err(TchError::Torch("it lost its weights when new ones failed to load".into()));
         }
-        let (rows, stretches) = match self.pool.kept.as_mut().map(|kept| kept.plan(batch)) {
+        let (rows, stretches) = match self.pool.kept.as_mut().map(|kept| kept.plan(batch, most_tokens)) {
             None => (batch.tokens.len(), Vec::new()),
             Some(Pass::Rows { rows, stretches }) => (rows, stretches),
             Some(Pass::Recompute(earlier)) => return Ok(Progress::Lacks(earlier)),
         };
+        self.last_pass_tokens = rows.max(stretches.iter().map(|stretch| stretch.inputs.len()).sum());
         if rows == batch.tokens.len() {
             self.run(batch, &stretches, plan)?;
         } else {
@@ -197,7 +203,7 @@ impl Transformer {
     }
 
     fn run(&mut self, batch: &Batch, stretches: &[Stretch], plan: Plan) -> Result<()> {
-        let Self { network, cost, pool, kernels, tuning, scratch, work } = self;
+        let Self { network, cost, pool, kernels, tuning, scratch, work, .. } = self;
         let keys_copied = guarded(|| match kernels {
             Kernels::Torch(attention) => torch_pass::run(network, pool, batch, stretches, *attention, tuning, scratch),
             Kernels::Gpu(gpu) => {

@@ -71,6 +71,8 @@ pub(crate) struct Status {
     pub(crate) weights: WeightsInUse,
     pub(crate) cache_tokens: usize,
     pub(crate) cache_bytes: u64,
+    /// What the longest sequence in flight needs of that.
+    pub(crate) needed_cache_bytes: u64,
     /// Why the worker ended, if not by being closed.
     pub(crate) failure: Option<String>,
 }

@@ -300,7 +300,10 @@ impl Worker {
         self.stats.keys_copied = work.keys_copied;
         self.stats.kernel_launches = work.launches;
         self.stats.device_waits = work.waits;
-        self.status.lock().stats = self.stats;
+        let mut status = self.status.lock();
+        status.stats = self.stats;
+        status.needed_cache_bytes = self.runner.model.cost.bytes(self.scheduler.longest());
+        drop(status);
         self.outbox.drain(..).for_each(|send| send());
     }
 }

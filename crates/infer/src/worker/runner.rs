@@ -56,7 +56,7 @@ impl Runner {
             if rows == 0 {
                 continue;
             }
-            match self.model.forward(&batch, std::mem::take(&mut plan)) {
+            match self.model.forward(&batch, std::mem::take(&mut plan), self.most_rows) {
                 Ok(Progress::Rows(done)) => {
                     is_last_try = false;
                     if done < rows {
@@ -65,10 +65,11 @@ impl Runner {
                 }
                 Ok(Progress::Lacks(earlier)) => to_run.extend([batch, Cow::Owned(earlier)]),
                 Err(error) if is_out_of_memory(&error) && !is_last_try => {
+                    let tokens = self.model.last_pass_tokens;
+                    is_last_try = tokens == 1;
+                    self.most_rows = self.most_rows.min(tokens.div_ceil(2));
+                    self.make_room(&format!("a step of {tokens} tokens"));
                     let half = rows.div_ceil(2);
-                    is_last_try = rows == 1;
-                    self.most_rows = self.most_rows.min(half);
-                    self.make_room(&format!("a step of {rows} tokens"));
                     to_run.extend([batch.part(half..rows), batch.part(0..half)].map(Cow::Owned));
                 }
                 Err(error) => return Err(error),
