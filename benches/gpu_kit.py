@@ -7,7 +7,9 @@ import importlib
 import importlib.metadata
 import json
 import shutil
+import subprocess
 import sys
+import tempfile
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -65,6 +67,14 @@ def pack(package: str, folder: Path) -> None:
                 wheel.write(path.locate(), path)
 
 
+def copy_stripped(wheel: Path, folder: Path) -> None:
+    """Copies a wheel without its native module's symbols, which are a sixth of it."""
+    with tempfile.TemporaryDirectory() as contents:
+        shutil.unpack_archive(wheel, contents, "zip")
+        subprocess.run(["strip", *Path(contents).rglob("*.so")], check=True)
+        Path(shutil.make_archive(str(folder / wheel.stem), "zip", contents)).rename(folder / wheel.name)
+
+
 def write_shape(shape: dict[str, Any], folder: Path) -> None:
     config_class = type(transformers.AutoConfig.for_model(**shape))
     architectures = [config_class.__name__.replace("Config", "ForCausalLM")]
@@ -104,7 +114,7 @@ def main(wheel: Path, kit: Path) -> None:
     shutil.rmtree(kit, ignore_errors=True)
     (kit / "wheels").mkdir(parents=True)
 
-    shutil.copy(wheel, kit / "wheels")
+    copy_stripped(wheel, kit / "wheels")
     for package in CARRIED_PACKAGES:
         pack(package, kit / "wheels")
     for script in SCRIPTS:
