@@ -147,10 +147,10 @@ def on_libtorch(part: Part) -> Part:
 
 
 def on_stand_in(part: Part) -> Part:
-    """The start-up check is slow there, so only the first check of parity makes it."""
+    """The start-up check is slow there, so only the part with a single model makes it."""
     mode = "hollow"
     if "parity" in part.name:
-        mode = "numbers" if part.name == "parity-bf16" else "unchecked"
+        mode = "numbers" if part.name == "serve-parity" else "unchecked"
     return dataclasses.replace(part, variables=part.variables | {"BRANCHWISE_STAND_IN": mode})
 
 

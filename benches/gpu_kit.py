@@ -43,16 +43,20 @@ SMALL_SHAPES = {
 }
 
 # Between them, these take each size of head that the kernels are compiled for, and a size that they must pad.
-# The last two have experts and recurrent layers.
+# The last three have experts and recurrent layers.
 PARITY_MODELS = {
     "llama3": {"head_dim": 128, "num_attention_heads": 8, "num_key_value_heads": 2},
     "mistral": {"head_dim": 80, "num_attention_heads": 6, "num_key_value_heads": 2},
     "qwen2": {"head_dim": 64, "num_attention_heads": 6, "num_key_value_heads": 1},
     "qwen3": {"head_dim": 256, "num_attention_heads": 4, "num_key_value_heads": 2},
     "llama-biased": {"head_dim": 16, "num_attention_heads": 6, "num_key_value_heads": 6},
+    "mixtral": {"head_dim": 64, "num_local_experts": 4, "num_experts_per_tok": 4, "intermediate_size": 136},
     "qwen3-moe": {"head_dim": 64, "num_experts": 16, "num_experts_per_tok": 4, "moe_intermediate_size": 136},
     "qwen3.5": {"head_dim": 64, "linear_key_head_dim": 128, "linear_value_head_dim": 32},
 }
+# In 16 bits, rounding sends the odd token to another expert, which moves a score by far more than rounding does. So
+# there the experts are checked on the model whose tokens go to all of them.
+ONLY_IN_F32 = ["qwen3-moe"]
 ANSWERS = [" block is on the table.", " block.", "\nAnswer: yes"]
 F32_TOLERANCE = 1e-3
 
@@ -94,7 +98,8 @@ def write_parity_model(family: str, folder: Path) -> None:
 
     wanted = scores(exact)
     tolerances = {"f32": F32_TOLERANCE}
-    for name, dtype in {"bf16": torch.bfloat16, "f16": torch.float16}.items():
+    narrow_types = {} if family in ONLY_IN_F32 else {"bf16": torch.bfloat16, "f16": torch.float16}
+    for name, dtype in narrow_types.items():
         # AutoTokenizer would put Qwen2's own splitting rules in place of the saved ones.
         rounded = checkpoints.Reference("", checkpoints.from_hub(folder, dtype).model, exact.tokenizer)
         tolerances[name] = 2 * float((scores(rounded) - wanted).abs().max())

@@ -12,8 +12,12 @@ from typing import Any
 import branchwise as bw
 
 
+def reference_of(checkpoint: Path) -> Any:
+    return json.loads((checkpoint / "reference.json").read_text())
+
+
 def compare(engine: bw.Engine, checkpoint: Path, dtype: str) -> dict[str, Any]:
-    reference = json.loads((checkpoint / "reference.json").read_text())
+    reference = reference_of(checkpoint)
     prompts, tolerance = reference["prompts"], reference["tolerances"][dtype]
     scores = [score.logprob for prompt in prompts for score in engine.score(prompt, reference["answers"])]
     [completion] = engine.generate(prompts[-1], max_tokens=len(reference["greedy"]))
@@ -33,6 +37,8 @@ def compare(engine: bw.Engine, checkpoint: Path, dtype: str) -> dict[str, Any]:
 def main(folder: str, device: str, *dtypes: str) -> None:
     for dtype in dtypes:
         for checkpoint in sorted(Path(folder).iterdir()):
+            if dtype not in reference_of(checkpoint)["tolerances"]:
+                continue
             try:
                 with bw.Engine(checkpoint, device=device, dtype=dtype, kv_cache="4096 tokens") as engine:
                     result = compare(engine, checkpoint, dtype)
