@@ -224,9 +224,9 @@ impl Worker {
     fn resize_cache(&mut self, bytes: u64) {
         let tokens = self.runner.make_pool(self.runner.model.cost.tokens_within(bytes));
         let before = self.limits.cache_tokens;
-        tracing::info!(
-            "a KV cache goes from {before} to {tokens} tokens, as another model comes to its card or leaves"
-        );
+        if tokens < before {
+            tracing::info!("a KV cache goes from {before} to {tokens} tokens, as another model comes to its card");
+        }
         self.restart(tokens);
         self.publish();
     }
