@@ -49,5 +49,5 @@ impl Tuning {
     };
 
     /// A GPU on ours, which gather no keys, and copy logits only to penalise them.
-    pub(crate) const GPU_KERNELS: Self = Self { gathered_keys: 0, logit_rows: 512, ..Self::GPU };
+    pub(crate) const GPU_KERNELS: Self = Self { gathered_keys: 0, logit_rows: 1024, ..Self::GPU };
 }

@@ -2,7 +2,7 @@
 
 use tch::{Kind, Tensor};
 
-use super::query::{Ask, Chunk, Chunks, PendingAnswers, Places};
+use super::query::{Ask, Chunk, Chunks, PendingAnswers, Places, Query};
 use super::sample::{Penalty, Pick};
 use super::transfer::{Part, Scratch, Upload, Uploaded};
 use super::{Network, Result};
@@ -14,6 +14,12 @@ const LIKELIEST: i32 = -2;
 const LOG_PROBABILITIES: i32 = -3;
 const LOGITS: i32 = -4;
 const NO_MASK: i32 = -1;
+
+/// The size of chunk at which its logits, with the copies that are penalised, take at most `logit_rows`.
+pub(super) fn chunk_rows(queries: &[Query], logit_rows: usize) -> usize {
+    let has_penalties = queries.iter().filter_map(|query| query.ask.pick()).any(|pick| !pick.penalties.is_empty());
+    if has_penalties { logit_rows.div_ceil(2) } else { logit_rows }
+}
 
 /// A chunk's questions, as `read_logits` takes them.
 struct Questions {

@@ -63,7 +63,9 @@ impl Linear {
     pub(super) fn store_on(&self, gpu: Option<&Gpu>, input: &Tensor, output: &Tensor) -> Result<()> {
         if let (Some(gpu), Matrix::Torch(matrix)) = (gpu, &self.matrix) {
             let adds_bias = self.bias.is_some() && !adds_bias_within(matrix, output);
-            gpu.count(u64::from(adds_bias) + u64::from(input.kind() != matrix.kind()));
+            // Away from a card, `with_f32_products` needs a conversion that is no launch of the GPU's step.
+            let converts = input.kind() != matrix.kind() && input.device().is_cuda();
+            gpu.count(u64::from(adds_bias) + u64::from(converts));
         }
         Gpu::call_on(gpu, || self.store(input, &mut output.shallow_clone()))
     }

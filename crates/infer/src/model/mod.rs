@@ -240,7 +240,11 @@ impl Transformer {
     /// next are read.
     pub(crate) fn read(&mut self, queries: &[Query]) -> Result<PendingAnswers> {
         let Self { network, pool, kernels, tuning, scratch, work, .. } = self;
-        let chunks = Chunks::new(queries, tuning.logit_rows);
+        let chunk_rows = match kernels {
+            Kernels::Torch(_) => tuning.logit_rows,
+            Kernels::Gpu(_) => gpu_readout::chunk_rows(queries, tuning.logit_rows),
+        };
+        let chunks = Chunks::new(queries, chunk_rows);
         let places = Places::new(queries.len(), network.outputs);
         let pending = guarded(|| match kernels {
             Kernels::Torch(_) => torch_readout::run(network, &pool.hidden, &chunks, places, scratch),

@@ -8,9 +8,12 @@ use crate::families::{FeedForwardSpec, ModelSpec};
 /// cuBLAS's workspace, the uploads, the tables of keys and of turns, and the allocator's rounding.
 const SMALL_BUFFERS_BYTES: u64 = 128 << 20;
 
+/// The most answers in one download that are as wide as the head.
+const MOST_WHOLE_ROWS: usize = 512;
+
 /// About the most numbers in one download.
 pub(super) fn most_answer_numbers(tuning: &Tuning, outputs: usize) -> usize {
-    (tuning.logit_rows * outputs).max(1 << 20)
+    (tuning.logit_rows.min(MOST_WHOLE_ROWS) * outputs).max(1 << 20)
 }
 
 /// For steps on the GPU's kernels, or else on libtorch's calls.
@@ -29,8 +32,8 @@ pub(crate) fn working_bytes(spec: &ModelSpec, placement: Placement, tuning: &Tun
     let mut numbers = rows * (widest + 4 * hidden_size + 6 * heads * head_size);
     let mut floats = most_answer_numbers(tuning, spec.most_outputs() as usize) as i64;
     if on_gpu_kernels {
-        // Each row has a few partial results, and each pick with penalties a copy of its logits.
-        floats += 4 * rows * heads * head_size + 2 * logits;
+        // Each row has a few partial results.
+        floats += 4 * rows * heads * head_size + logits;
         if let Some(recurrence) = recurrence {
             let pass_tokens = PoolCost::new(spec, placement, tuning.batch_tokens).most_pass_tokens() as i64;
             floats += (pass_tokens + 3 * rows) * recurrence.inputs();
