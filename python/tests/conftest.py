@@ -6,6 +6,7 @@ from pathlib import Path
 
 import branchwise as bw
 import pytest
+import torch
 from agent_project import BUG, CHECK, VERIFY
 from mock_server import MockServer
 from scripted_server import in_order, scripted
@@ -98,3 +99,8 @@ def act(project):
         return result
 
     return act
+
+
+@pytest.fixture
+def seeded_torch():
+    torch.manual_seed(0)

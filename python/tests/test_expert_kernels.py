@@ -6,10 +6,7 @@ import pytest
 import torch
 from launching import assert_close, ints, nans, random, run
 
-
-@pytest.fixture(autouse=True)
-def seed():
-    torch.manual_seed(0)
+pytestmark = pytest.mark.usefixtures("seeded_torch")
 
 
 def unset(*shape):

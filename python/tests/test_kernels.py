@@ -11,10 +11,7 @@ import triton.language as tl
 from branchwise._kernels.interpreter import launch
 from launching import DTYPES, argument, assert_close, head_block, ints, nans, random, rms_norm, run
 
-
-@pytest.fixture(autouse=True)
-def seed():
-    torch.manual_seed(0)
+pytestmark = pytest.mark.usefixtures("seeded_torch")
 
 
 @dataclass

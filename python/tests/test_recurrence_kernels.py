@@ -8,9 +8,7 @@ from torch.nn.functional import silu, softplus
 FROM_NOTHING, FROM_STRETCH_BEFORE, NONE = -1, -2, -1
 
 
-@pytest.fixture(autouse=True)
-def seed():
-    torch.manual_seed(0)
+pytestmark = pytest.mark.usefixtures("seeded_torch")
 
 
 @pytest.mark.parametrize("dtype", ["f32", "bf16"])

@@ -7,6 +7,8 @@ them, `group_choices` lists them by expert, `expert_product` runs one matrix of 
 import triton
 import triton.language as tl
 
+from .layer import TILE_COLUMNS, TILE_ROWS, elementwise_tile
+
 MOST_EXPERTS = tl.constexpr(512)
 MINUS_INFINITY = tl.constexpr(float("-inf"))
 
@@ -136,15 +138,12 @@ def mix_experts(
     shared_column: tl.tensor,  # that of the shared expert's gate in `logits`, or -1 if there is none
 ) -> None:
     """Writes the weighted sum of the experts' outputs for 4 rows by 1024 columns."""
-    ROWS: tl.constexpr = 4
-    COLUMNS: tl.constexpr = 1024
-    blocks_per_row = tl.cdiv(width, COLUMNS)
-    row = (tl.program_id(0) // blocks_per_row * ROWS + tl.arange(0, ROWS)[:, None]).to(tl.int64)
-    columns = tl.program_id(0) % blocks_per_row * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+    row, columns = elementwise_tile(width)
+    row = row.to(tl.int64)
     in_step = row < rows
     inside = in_step & (columns < width)
 
-    mixed = tl.zeros([ROWS, COLUMNS], tl.float32)
+    mixed = tl.zeros([TILE_ROWS, TILE_COLUMNS], tl.float32)
     for rank in range(chosen):
         choice = row * chosen + rank
         product = tl.load(products + choice * width + columns, mask=inside, other=0.0).to(tl.float32)

@@ -15,6 +15,9 @@ NORM_EACH_HEAD = tl.constexpr(1)
 SWISH = tl.constexpr(0)
 TANH_GELU = tl.constexpr(1)
 
+TILE_ROWS = tl.constexpr(4)
+TILE_COLUMNS = tl.constexpr(1024)
+
 INFINITY = tl.constexpr(float("inf"))
 SQRT_2_OVER_PI = tl.constexpr(0.7978845608028654)
 SQRT_HALF = tl.constexpr(0.7071067811865476)
@@ -190,6 +193,15 @@ def _inverse_rms_of_rows(
 
 
 @triton.jit
+def elementwise_tile(width: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    """This program's 4 rows and 1024 columns. `elementwise_programs` in the engine counts such tiles."""
+    blocks_per_row = tl.cdiv(width, TILE_COLUMNS)
+    row = tl.program_id(0) // blocks_per_row * TILE_ROWS + tl.arange(0, TILE_ROWS)[:, None]
+    columns = tl.program_id(0) % blocks_per_row * TILE_COLUMNS + tl.arange(0, TILE_COLUMNS)[None, :]
+    return row, columns
+
+
+@triton.jit
 def gate(
     gate_up: tl.tensor,  # [rows, 2 (gate, up), width]
     output: tl.tensor,  # [rows, width]
@@ -201,11 +213,7 @@ def gate(
     up_offset: tl.tensor,
 ) -> None:
     """Writes `activation(gate) * (up + up_offset)` for 4 rows by 1024 columns."""
-    ROWS: tl.constexpr = 4
-    COLUMNS: tl.constexpr = 1024
-    blocks_per_row = tl.cdiv(width, COLUMNS)
-    row = tl.program_id(0) // blocks_per_row * ROWS + tl.arange(0, ROWS)[:, None]
-    columns = tl.program_id(0) % blocks_per_row * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+    row, columns = elementwise_tile(width)
     inside = (row < rows) & (columns < width)
     row_offset = row.to(tl.int64) * width
     gates = gate_up + 2 * row_offset + columns

@@ -10,6 +10,8 @@ A *stretch* is some consecutive tokens. A *chain* is the stretches that must run
 import triton
 import triton.language as tl
 
+from .layer import TILE_COLUMNS, TILE_ROWS, elementwise_tile
+
 # The most dimensions of a key or a value.
 HEAD = tl.constexpr(128)
 
@@ -30,16 +32,12 @@ def convolve(
     channels: tl.tensor,
 ) -> None:
     """Writes the SiLU of the convolution for 4 tokens by 1024 columns. What is no channel is only copied."""
-    TOKENS: tl.constexpr = 4
-    COLUMNS: tl.constexpr = 1024
-    blocks_per_token = tl.cdiv(width, COLUMNS)
-    token = tl.program_id(0) // blocks_per_token * TOKENS + tl.arange(0, TOKENS)[:, None]
-    columns = tl.program_id(0) % blocks_per_token * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+    token, columns = elementwise_tile(width)
     in_step = token < tokens
     is_channel = columns < channels
 
-    total = tl.zeros([TOKENS, COLUMNS], tl.float32)
-    x = tl.zeros([TOKENS, COLUMNS], tl.float32)
+    total = tl.zeros([TILE_ROWS, TILE_COLUMNS], tl.float32)
+    x = tl.zeros([TILE_ROWS, TILE_COLUMNS], tl.float32)
     for tap in range(taps):
         source = tl.load(sources + token * taps + tap, mask=in_step, other=-1).to(tl.int64)
         x = tl.load(inputs + source * width + columns, mask=(source >= 0) & (columns < width), other=0.0).to(tl.float32)

@@ -308,13 +308,9 @@ impl Loader<'_> {
         } else if self.weights.has(&format!("{module}.{name}")) {
             get("", &[spec.count, outputs, inputs])?
         } else {
-            let mut all = Vec::new();
-            for expert in 0..spec.count {
-                for part in parts {
-                    all.push(self.weights.get(&format!("{module}.{expert}.{part}.weight"), &[part_outputs, inputs])?);
-                }
-            }
-            Tensor::f_cat(&all, 0)?.f_view([spec.count, outputs, inputs])?
+            let widths = vec![part_outputs; parts.len()];
+            let own = |expert| self.joined(&format!("{module}.{expert}"), name, parts, &widths, "weight", &[inputs]);
+            Tensor::f_stack(&(0..spec.count).map(own).collect::<Result<Vec<_>>>()?, 0)?
         };
         let matrices = self.weights.adapted_stack(module, name, matrices)?;
         let in_turn = if spec.is_interleaved { parts.len() as i64 } else { 1 };
