@@ -115,7 +115,7 @@ def write_parity_model(family: str, folder: Path) -> None:
 
 def main(wheel: Path, kit: Path) -> None:
     transformers.logging.disable_progress_bar()
-    sys.path.insert(0, str(ROOT / "python/tests"))
+    sys.path.insert(0, str(ROOT / "python/tests/support"))
     shutil.rmtree(kit, ignore_errors=True)
     (kit / "wheels").mkdir(parents=True)
 

@@ -30,12 +30,26 @@ class MutationError(BranchwiseError):
 
 
 class SearchError(BranchwiseError):
-    """Some searches failed. `__cause__` is the first one's exception, with its own traceback.
+    """Some searches or agents failed. `__cause__` is the first one's exception, with its own traceback.
 
     Attributes:
-        results: Every problem's `Result`, in order. Those that failed have their `error` set.
+        results: Every `Result` or `AgentResult`, in order. Those that failed have their `error` set.
     """
 
     def __init__(self, message: str, results: list[Any] | None = None) -> None:
         super().__init__(message)
         self.results = results or []
+
+
+def check_errors_option(errors: str) -> None:
+    if errors not in ("raise", "keep"):
+        raise InputError(f"errors must be 'raise' or 'keep', not {errors!r}")
+
+
+def raise_any_failure(names: list[str], results: list[Any]) -> None:
+    """Raises a `SearchError` if one of these results has an `error`."""
+    failures = [(name, result.error) for name, result in zip(names, results, strict=True) if result.error is not None]
+    if failures:
+        name, error = failures[0]
+        kept = f"{len(failures)} of {len(results)} failed; this exception's `results` has them all"
+        raise SearchError(f"{name} failed with {error!r} ({kept})", results) from error

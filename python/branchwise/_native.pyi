@@ -11,6 +11,7 @@ __all__ = [
     "DocIndex",
     "Embedder",
     "Engine",
+    "Experiment",
     "Finished",
     "Ledger",
     "Model",
@@ -19,11 +20,13 @@ __all__ = [
     "Stream",
     "Trees",
     "Worker",
+    "arms_by_name",
     "check_algorithm",
     "check_bench_file",
     "default_concurrency",
     "digest_of_file",
     "earlier_date",
+    "hosted_command",
     "inputs",
     "load_run",
     "main",
@@ -118,9 +121,16 @@ class Trees:
     def messages(self, last: str, turns: list[tuple[str, int]]) -> list[tuple[str, str]]: ...
 
 @final
+class Experiment:
+    def __new__(cls, path: _Path | None, table: str, overrides: list[str]) -> Experiment: ...
+    @staticmethod
+    def of(table: str, source: str, base: _Path, problems: object | None) -> Experiment: ...
+    def check(self) -> None: ...
+
+@final
 class Worker:
     @staticmethod
-    def load(future: Future[Worker], path: _Path | None, table: str, overrides: list[str], date: str) -> None: ...
+    def load(future: Future[Worker], experiment: Experiment, date: str) -> None: ...
     def info(self) -> str: ...
     def solve(self, future: Future[str], index: int) -> None: ...
     def progress(self) -> str: ...
@@ -173,7 +183,7 @@ class Finished:
     def undo(self) -> None: ...
 
 def run_agents(
-    future: Future[list[Finished]],
+    future: Future[list[Finished | BaseException]],
     jobs: list[tuple[str, object]],
     search: object,
     crew: tuple[Model, dict[str, Model], list[tuple[str, object]], object],
@@ -196,9 +206,7 @@ def default_concurrency(models: list[Model]) -> int: ...
 def read_experiment(path: _Path | None, table: str, overrides: list[str]) -> str: ...
 def run(
     future: Future[str],
-    path: _Path | None,
-    table: str,
-    overrides: list[str],
+    experiment: Experiment,
     out: _Path | None,
     shard: str | None,
     progress: Callable[[int | None], None],
@@ -209,4 +217,6 @@ def plan(future: Future[Any], domain: _Path, problem: _Path, options: str, model
 def validate(domain: _Path, problem: _Path, plan: str) -> str: ...
 def shut_down() -> None: ...
 def main(arguments: list[str]) -> int: ...
+def hosted_command(arguments: list[str]) -> str | None: ...
+def arms_by_name(arm: str, base: _Path) -> str: ...
 def read_reply(reply: str, tools: str) -> str: ...

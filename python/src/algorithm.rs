@@ -14,9 +14,9 @@ use pyo3::prelude::*;
 use rand::Rng;
 use tokio::sync::{mpsc, oneshot};
 
+use crate::bridge::describe;
 use crate::bridge::{BranchwiseError, Raised, attach, from_json, raise, start, to_json, wait_for};
 use crate::nodes::NodeFields;
-use crate::task::describe;
 
 fn failed(error: PyErr) -> search::Error {
     search::Error::Hook(Raised(error).into())
@@ -29,7 +29,8 @@ pub(crate) fn algorithm(definition: &Bound<'_, PyAny>) -> PyResult<Algorithm> {
     let base = base.map(|base| Algorithm::named(&base)).transpose().map_err(raise)?;
     let has_rule: bool = definition.getattr("has_rule")?.extract()?;
     let keys: Table = from_json(&definition.getattr("keys")?.extract::<String>()?)?;
-    let (traits, definition) = (base.as_ref().map_or(Traits::PLAIN, Algorithm::traits), definition.clone().unbind());
+    let traits = base.as_ref().map_or(Traits::PLAIN, Algorithm::traits);
+    let definition = definition.clone().unbind();
     Ok(Algorithm::built_by(&name, traits, keys, move |keys| {
         let build = |py: Python<'_>| definition.call_method1(py, "build", (to_json(keys)?,));
         let runner = attach(build).map_err(refusal)?;
@@ -68,7 +69,8 @@ pub(crate) fn check_algorithm(definition: &Bound<'_, PyAny>) -> PyResult<()> {
 
 /// Each built-in algorithm's settings by default.
 pub(crate) fn defaults() -> Table {
-    let entry = |it: &Algorithm| (it.name().to_owned(), to_table(Settings::new(it.clone())).into());
+    let entry =
+        |algorithm: &Algorithm| (algorithm.name().to_owned(), to_table(Settings::new(algorithm.clone())).into());
     search::algorithms::built_in().iter().map(entry).collect()
 }
 
@@ -128,7 +130,9 @@ impl Request {
             Self::Evaluate(nodes) => tree.evaluate(&nodes).await?,
             Self::BackUp(nodes) => nodes.into_iter().for_each(|id| tree.back_up(id)),
             Self::Recommend(node) => tree.recommend(node),
-            Self::Vote(nodes, weights) => nodes.into_iter().zip(weights).for_each(|it| tree.add_ballot(it.0, 1, it.1)),
+            Self::Vote(nodes, weights) => {
+                nodes.into_iter().zip(weights).for_each(|(node, weight)| tree.add_ballot(node, 1, weight))
+            }
         }
         Ok(Vec::new())
     }
@@ -180,7 +184,8 @@ struct PythonSearch(Py<PyAny>);
 #[async_trait]
 impl Search for PythonSearch {
     async fn run(&self, tree: &mut SearchTree<'_>) -> Result<Stop, search::Error> {
-        let ((sender, mut requests), mut known) = (mpsc::unbounded_channel(), 0);
+        let (sender, mut requests) = mpsc::unbounded_channel();
+        let mut known = 0;
         let start = (Channel(sender.clone()), changes(tree, &mut known)?, tree.root(), tree.rng().random::<u64>());
         let mut coroutine = std::pin::pin!(wait_for::<Py<PyAny>>(|py| self.0.call_method1(py, "run", start)));
         loop {

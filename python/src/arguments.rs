@@ -1,9 +1,10 @@
 //! Prompts, ways of sampling and completions, between the two languages.
 
-use branchwise_lm::{self as lm, Constraint, Continuation, Message, Penalties, Prompt, Sampling, Token, Written};
+use branchwise_input::{keys_of, parse_table, take_group};
+use branchwise_lm::{self as lm, Constraint, Continuation, Message, Prompt, Sampling, SamplingKeys, Token, Written};
 use pyo3::prelude::*;
 
-use crate::bridge::{from_json, settings_from_json, to_json};
+use crate::bridge::{from_json, raise, to_json};
 
 #[derive(FromPyObject)]
 enum Start {
@@ -107,19 +108,13 @@ impl From<lm::Completion> for CompletionFields {
     }
 }
 
-/// The keys of `branchwise.Sampling`.
+/// The keys of `branchwise.Sampling`, beside the [`SamplingKeys`].
 #[derive(Default, serde::Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct SamplingKeys {
+struct Keys {
     max_tokens: Option<usize>,
     thinking_tokens: Option<usize>,
     temperature: Option<f64>,
-    top_k: Option<usize>,
-    top_p: Option<f64>,
-    min_p: Option<f64>,
-    repetition_penalty: Option<f64>,
-    presence_penalty: Option<f64>,
-    frequency_penalty: Option<f64>,
     top_logprobs: Option<usize>,
     entropy: bool,
     n: Option<usize>,
@@ -133,18 +128,13 @@ struct SamplingKeys {
 }
 
 pub(crate) fn sampling(json: &str) -> PyResult<Sampling> {
-    let (keys, mut sampling) = (settings_from_json::<SamplingKeys>(json)?, Sampling::default());
+    let mut table = from_json(json)?;
+    let mut sampling = Sampling::default();
+    take_group::<SamplingKeys>(&mut table).map_err(raise)?.apply(&mut sampling);
+    let keys: Keys = parse_table(&table, keys_of::<SamplingKeys>()).map_err(raise)?;
     sampling.max_tokens = keys.max_tokens.unwrap_or(sampling.max_tokens);
     sampling.thinking_tokens = keys.thinking_tokens;
     sampling.temperature = keys.temperature.unwrap_or(sampling.temperature);
-    sampling.top_k = keys.top_k;
-    sampling.top_p = keys.top_p.unwrap_or(sampling.top_p);
-    sampling.min_p = keys.min_p.unwrap_or(sampling.min_p);
-    sampling.penalties = Penalties {
-        repetition: keys.repetition_penalty.unwrap_or(sampling.penalties.repetition),
-        presence: keys.presence_penalty.unwrap_or(sampling.penalties.presence),
-        frequency: keys.frequency_penalty.unwrap_or(sampling.penalties.frequency),
-    };
     sampling.top_logprobs = keys.top_logprobs.unwrap_or(sampling.top_logprobs);
     sampling.entropy = keys.entropy;
     sampling.n = keys.n.unwrap_or(sampling.n);

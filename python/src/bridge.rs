@@ -1,5 +1,6 @@
 //! Futures, errors and settings between the two languages.
 
+use branchwise_lm::Origin;
 use std::panic::AssertUnwindSafe;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -56,11 +57,20 @@ pub(crate) struct Raised(pub(crate) PyErr);
 impl std::fmt::Display for Raised {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let copy = attach(|py| Ok(self.0.clone_ref(py))).unwrap_or_else(|error| error);
-        crate::task::describe(copy).fmt(f)
+        describe(copy).fmt(f)
     }
 }
 
 impl std::error::Error for Raised {}
+
+pub(crate) const HELPERS: &str = "branchwise._experiment.entries";
+
+/// An exception as text, with its traceback.
+pub(crate) fn describe(error: PyErr) -> branchwise_task::Error {
+    let text =
+        attach(|py| py.import(HELPERS)?.call_method1("describe", (error.clone_ref(py).into_value(py),))?.extract());
+    branchwise_task::Error::Input(text.unwrap_or_else(|_| "a Python exception that cannot be shown".into()))
+}
 
 /// The exception for one of our errors. A hook's own exception comes back as it was.
 pub(crate) fn raise(error: impl Into<branchwise_task::Error>) -> PyErr {
@@ -113,7 +123,8 @@ where
     T: for<'py> IntoPyObject<'py>,
     W: Future<Output = PyResult<T>>,
 {
-    let (cancelled, future) = (when_done(future)?, future.clone().unbind());
+    let cancelled = when_done(future)?;
+    let future = future.clone().unbind();
     Ok(async move {
         let outcome = tokio::select! {
             biased;
@@ -149,7 +160,8 @@ pub(crate) fn start_blocking<T>(
 where
     T: for<'py> IntoPyObject<'py> + Send + 'static,
 {
-    let (runtime, work) = (runtime()?, completing(future, work)?);
+    let runtime = runtime()?;
+    let work = completing(future, work)?;
     runtime.spawn_blocking(|| runtime.block_on(work));
     Ok(())
 }
@@ -184,4 +196,19 @@ where
         guard.0 = None;
         future.into_bound(py).call_method0("result")?.extract().map_err(Into::into)
     })
+}
+
+/// Starts a request to a model, which is filed under the node of the hook that makes it.
+pub(crate) fn start_from<T>(
+    origin: Option<Origin>,
+    future: &Bound<'_, PyAny>,
+    work: impl Future<Output = PyResult<T>> + Send + 'static,
+) -> PyResult<()>
+where
+    T: for<'py> IntoPyObject<'py> + Send + 'static,
+{
+    match origin {
+        Some(origin) => start(future, origin.of(work)),
+        None => start(future, work),
+    }
 }

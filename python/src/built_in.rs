@@ -3,44 +3,16 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use branchwise_input::Table;
 use branchwise_search::Settings;
-use branchwise_task::{StoredReply, Task};
+use branchwise_task::StoredReply;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use serde_json::Value;
 
 use crate::bridge::{InputError, attach, from_json, raise, start};
+use crate::loaded::BuiltIn;
 use crate::model::Model;
 use crate::registry::registry;
 use crate::{nodes, problem};
-
-#[pyclass(frozen)]
-pub(crate) struct BuiltIn {
-    task: Task,
-    /// Those of an arm's keys that are the task's.
-    keys: Table,
-    base: PathBuf,
-}
-
-impl BuiltIn {
-    /// Some of its problems as an experiment's task. An arm's keys may also stand in its `options`.
-    pub(crate) fn part(&self, indices: &[usize]) -> Task {
-        let defaults = self.keys.clone();
-        self.task.part(indices, move |arm| {
-            let (mut keys, mut given) = (defaults.clone(), arm.clone());
-            let options = given.get("options").and_then(Value::as_object).cloned();
-            given.retain(|key, _| key != "options" || options.is_none());
-            for (key, value) in given.into_iter().chain(options.into_iter().flatten()) {
-                match (keys.get_mut(&key), value) {
-                    (Some(Value::Object(known)), Value::Object(more)) => known.extend(more),
-                    (_, value) => drop(keys.insert(key, value)),
-                }
-            }
-            keys
-        })
-    }
-}
 
 #[pymethods]
 impl BuiltIn {
@@ -76,7 +48,8 @@ impl BuiltIn {
             let graded = arm.solve(index, &attempt).await.map_err(raise)?;
             attach(|py| {
                 let text = |words: &Option<String>| words.as_ref().map(|words| words.into_py_any(py)).transpose();
-                nodes::finished(graded, &attempt, |_, node| Ok((text(&node.action)?, text(&node.state)?)))
+                let error = graded.error.clone().map(InputError::new_err);
+                nodes::finished(py, graded, error, &attempt, |_, node| Ok((text(&node.action)?, text(&node.state)?)))
             })
         })
     }

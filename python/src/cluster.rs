@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 
 use crate::bridge::{BranchwiseError, from_json, raise, start, start_blocking, to_json};
-use crate::experiment::read_experiment;
+use crate::experiment::{Checked, read_experiment};
 use crate::registry::registry;
 
 /// The files that an experiment reads.
@@ -42,14 +42,8 @@ pub(crate) struct Worker(Arc<experiment::Worker>);
 #[pymethods]
 impl Worker {
     #[staticmethod]
-    fn load(
-        future: &Bound<'_, PyAny>,
-        path: Option<PathBuf>,
-        table: &str,
-        overrides: Vec<String>,
-        date: String,
-    ) -> PyResult<()> {
-        let experiment = read_experiment(path.as_deref(), table, &overrides)?;
+    fn load(future: &Bound<'_, PyAny>, experiment: &Checked, date: String) -> PyResult<()> {
+        let experiment = experiment.0.clone();
         start_blocking(future, async move {
             let mut options = branchwise_cli::run_options(registry(), None);
             options.date = Some(date);

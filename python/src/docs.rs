@@ -13,6 +13,10 @@ use serde::Deserialize;
 use crate::bridge::{from_json, raise, settings_from_json, start, start_blocking, to_json};
 use crate::model::Model;
 
+fn raise_of_index(error: retrieve::Error) -> PyErr {
+    raise(branchwise_tasks::retrieval_error(error))
+}
+
 fn floats(bytes: &[u8]) -> Vec<f32> {
     bytes.as_chunks().0.iter().copied().map(f32::from_ne_bytes).collect()
 }
@@ -37,7 +41,8 @@ impl Embedder {
     }
 
     fn embed(&self, future: &Bound<'_, PyAny>, texts: Vec<String>, query: bool) -> PyResult<()> {
-        let (embedder, role) = (self.0.clone(), if query { EmbedAs::Query } else { EmbedAs::Document });
+        let embedder = self.0.clone();
+        let role = if query { EmbedAs::Query } else { EmbedAs::Document };
         start(future, async move {
             let vectors = embedder.embed(texts, role).await.map_err(raise)?;
             Ok(vectors.iter().flatten().flat_map(|value| value.to_ne_bytes()).collect::<Vec<u8>>())
@@ -91,7 +96,10 @@ struct QueryArguments {
 fn read_query(json: &str, reranker: Option<Reranker>) -> PyResult<Query> {
     let QueryArguments { text, vector, k, ranking, filter } = settings_from_json(json)?;
     let mut query = Query::new(text, k);
-    (query.vector, query.ranking, query.filter, query.reranker) = (vector, ranking, filter, reranker.map(|it| it.0));
+    query.vector = vector;
+    query.ranking = ranking;
+    query.filter = filter;
+    query.reranker = reranker.map(|reranker| reranker.0);
     Ok(query)
 }
 
@@ -100,7 +108,7 @@ pub(crate) struct DocIndex(Arc<retrieve::DocIndex>);
 
 impl DocIndex {
     fn made(index: retrieve::Result<retrieve::DocIndex>) -> PyResult<Self> {
-        index.map(|index| Self(Arc::new(index))).map_err(raise)
+        index.map(|index| Self(Arc::new(index))).map_err(raise_of_index)
     }
 }
 
@@ -114,9 +122,11 @@ impl DocIndex {
         embedder: Option<String>,
         device: String,
     ) -> PyResult<()> {
-        let (sources, encoders): (Sources, _) = (from_json(sources)?, LocalEncoders::new(device));
+        let sources: Sources = from_json(sources)?;
+        let encoders = LocalEncoders::new(device);
         start_blocking(future, async move {
-            let (documents, name) = (sources.read().map_err(raise)?, embedder.as_deref());
+            let documents = sources.read().map_err(raise_of_index)?;
+            let name = embedder.as_deref();
             Self::made(match out {
                 Some(out) => {
                     retrieve::DocIndex::update(&out, documents, &encoders, name).await.map(|updated| updated.0)
@@ -134,9 +144,10 @@ impl DocIndex {
 
     #[staticmethod]
     fn from_vectors(future: &Bound<'_, PyAny>, sources: &str, vectors: &[u8]) -> PyResult<()> {
-        let (sources, vectors): (Sources, _) = (from_json(sources)?, floats(vectors));
+        let sources: Sources = from_json(sources)?;
+        let vectors = floats(vectors);
         start_blocking(future, async move {
-            Self::made(sources.read().and_then(|it| retrieve::DocIndex::from_vectors(it, vectors)))
+            Self::made(sources.read().and_then(|documents| retrieve::DocIndex::from_vectors(documents, vectors)))
         })
     }
 
@@ -145,27 +156,28 @@ impl DocIndex {
         start_blocking(future, async move {
             Self::made(
                 retrieve::DocIndex::open(&path)
-                    .and_then(|it| it.with_embedder(&LocalEncoders::new(device), embedder.as_deref())),
+                    .and_then(|index| index.with_embedder(&LocalEncoders::new(device), embedder.as_deref())),
             )
         })
     }
 
     /// The future gets a new index, and how learning went.
     fn learn(&self, future: &Bound<'_, PyAny>, path: Option<PathBuf>, rows: &str) -> PyResult<()> {
-        let (mut index, rows): (_, Vec<(String, Table)>) = (self.0.duplicate(), from_json(rows)?);
+        let mut index = self.0.duplicate();
+        let rows: Vec<(String, Table)> = from_json(rows)?;
         start_blocking(future, async move {
             let mut records: Vec<_> = rows.into_iter().map(|(place, row)| Record::new(place, row)).collect();
             if let Some(path) = path {
                 let text = branchwise_input::read_text(&path).map_err(raise)?;
                 records.extend(branchwise_input::read_records(&path.display().to_string(), &text, &[]).map_err(raise)?);
             }
-            let lesson = index.learn(&records).await.map_err(raise)?;
+            let lesson = index.learn(&records).await.map_err(raise_of_index)?;
             Ok((Self(Arc::new(index)), to_json(lesson)?))
         })
     }
 
     fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
-        py.detach(|| self.0.save(&path)).map_err(raise)
+        py.detach(|| self.0.save(&path)).map_err(raise_of_index)
     }
 
     fn __len__(&self) -> usize {
@@ -173,8 +185,9 @@ impl DocIndex {
     }
 
     fn search(&self, future: &Bound<'_, PyAny>, query: &str, reranker: Option<Reranker>) -> PyResult<()> {
-        let (index, query) = (self.0.clone(), read_query(query, reranker)?);
-        start(future, async move { to_json(index.search(&query).await.map_err(raise)?) })
+        let index = self.0.clone();
+        let query = read_query(query, reranker)?;
+        start(future, async move { to_json(index.search(&query).await.map_err(raise_of_index)?) })
     }
 
     fn call(
@@ -185,10 +198,12 @@ impl DocIndex {
         model: Model,
         min_similarity: f32,
     ) -> PyResult<()> {
-        let (index, query, asked, mut options) =
-            (self.0.clone(), read_query(query, reranker)?, model.0.clone(), CallOptions::default());
+        let index = self.0.clone();
+        let query = read_query(query, reranker)?;
+        let asked = model.0.clone();
+        let mut options = CallOptions::default();
         options.min_similarity = min_similarity;
-        model.start(future, async move { to_json(index.call(&query, &asked, options).await.map_err(raise)?) })
+        model.start(future, async move { to_json(index.call(&query, &asked, options).await.map_err(raise_of_index)?) })
     }
 
     /// For each of `count` queries, `k` positions as i64 and `k` cosines. What is not found is -1 and NaN.
@@ -200,10 +215,17 @@ impl DocIndex {
         k: usize,
         effort: Option<usize>,
     ) -> PyResult<(Vec<u8>, Vec<u8>)> {
-        let (vectors, mut positions, mut cosines) = (floats(vectors), Vec::new(), Vec::new());
+        let vectors = floats(vectors);
+        let mut positions = Vec::new();
+        let mut cosines = Vec::new();
         py.detach(|| {
             for vector in vectors.chunks((vectors.len() / count.max(1)).max(1)) {
-                let found = self.0.nearest(vector, k, effort).map_err(raise)?.into_iter().map(|it| (it.0 as i64, it.1));
+                let found = self
+                    .0
+                    .nearest(vector, k, effort)
+                    .map_err(raise_of_index)?
+                    .into_iter()
+                    .map(|(position, cosine)| (position as i64, cosine));
                 for (position, cosine) in found.chain(std::iter::repeat((-1, f32::NAN))).take(k) {
                     positions.extend(position.to_ne_bytes());
                     cosines.extend(cosine.to_ne_bytes());

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use branchwise_agent::{Branching, Contract, Environment, Goals, Observation, Place, Result, State, Verdict};
 use branchwise_input::Table;
+use branchwise_task::Fix;
 use pyo3::prelude::*;
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-use crate::agent::Declaration;
+use crate::bridge::describe;
 use crate::bridge::{from_json, settings_from_json, to_json, wait_for};
-use crate::task::describe;
+use crate::declaration::Declaration;
 
 /// What an environment says of itself at a place.
 struct Standing {
@@ -38,6 +39,16 @@ impl FromPyObject<'_, '_> for PythonPlace {
         };
         Ok(Self(Place::new(text("digest")?, standing)))
     }
+}
+
+/// The fields of `Observation` in `branches.py`.
+#[derive(FromPyObject)]
+struct Seen {
+    text: String,
+    has_failed: bool,
+    ends: bool,
+    by_chance: bool,
+    place: Option<PythonPlace>,
 }
 
 #[derive(Clone)]
@@ -66,6 +77,18 @@ impl PythonEnvironment {
             _turn: None,
         })
     }
+
+    async fn make(&self, place: &Place, tool: &str, arguments: &Table, chance: Option<u64>) -> Result<Observation> {
+        let here = &place.get::<Standing>()?.object;
+        let calling = wait_for(|py| self.branches.call_method1(py, "call", (here, tool, to_json(arguments)?, chance)));
+        let seen: Seen = calling.await.map_err(describe)?;
+        let mut observation = Observation::new(seen.text);
+        observation.is_hint = seen.has_failed;
+        observation.ends = seen.ends;
+        observation.by_chance = seen.by_chance;
+        observation.place = seen.place.map(|place| place.0);
+        Ok(observation)
+    }
 }
 
 #[async_trait]
@@ -88,12 +111,11 @@ impl Environment for PythonEnvironment {
     }
 
     async fn call(&self, place: &Place, tool: &str, arguments: &Table) -> Result<Observation> {
-        let here = &place.get::<Standing>()?.object;
-        let calling = wait_for(|py| self.branches.call_method1(py, "call", (here, tool, to_json(arguments)?)));
-        let (text, is_hint, ends, place): (String, _, _, Option<PythonPlace>) = calling.await.map_err(describe)?;
-        let mut observation = Observation::new(text);
-        (observation.is_hint, observation.ends, observation.place) = (is_hint, ends, place.map(|place| place.0));
-        Ok(observation)
+        self.make(place, tool, arguments, None).await
+    }
+
+    async fn imagine(&self, place: &Place, tool: &str, arguments: &Table, seed: u64) -> Result<Observation> {
+        self.make(place, tool, arguments, Some(seed)).await
     }
 
     fn has_verifier(&self) -> bool {
@@ -108,7 +130,7 @@ impl Environment for PythonEnvironment {
         for (parameter, values) in place.get::<Standing>()?.choices.get(&contract.name).into_iter().flatten() {
             let Some(own) = schema["properties"].get_mut(parameter) else {
                 let cause = format!("choices(): the tool `{}` has no parameter `{parameter}`", contract.name);
-                return Err(branchwise_input::Error(cause).into());
+                return Err(branchwise_input::Error::new(cause).into());
             };
             if !values.is_empty() {
                 *own = json!({"enum": values});
@@ -126,7 +148,8 @@ pub(crate) struct PythonGoals {
 
 impl PythonGoals {
     pub(crate) fn new(py: Python<'_>, names: Vec<String>, branches: &[Py<PyAny>]) -> PyResult<Self> {
-        let environments = branches.iter().map(|it| PythonEnvironment::new(it.bind(py))).collect::<PyResult<_>>()?;
+        let environments =
+            branches.iter().map(|each| PythonEnvironment::new(each.bind(py))).collect::<PyResult<_>>()?;
         Ok(Self { turns: names.iter().map(|_| Arc::default()).collect(), names, environments })
     }
 }
@@ -146,6 +169,14 @@ impl Goals for PythonGoals {
         Vec::from_iter((!all_graded).then(|| "its own goal test as the grader".into()))
     }
 
+    fn has_answers(&self) -> bool {
+        self.environments.iter().all(|environment| !environment.has_verifier)
+    }
+
+    fn fixes(&self) -> Vec<Fix> {
+        vec![Fix::Chance]
+    }
+
     async fn environment(&self, index: usize) -> Result<Arc<dyn Environment>> {
         let mut environment = self.environments[index].clone();
         if environment.branching == Branching::Never {
@@ -155,7 +186,8 @@ impl Goals for PythonGoals {
     }
 
     async fn grade(&self, index: usize, _: &dyn Environment, state: &State) -> Result<bool> {
-        let (branches, here) = (&self.environments[index].branches, &state.place().get::<Standing>()?.object);
+        let branches = &self.environments[index].branches;
+        let here = &state.place().get::<Standing>()?.object;
         Ok(wait_for(|py| branches.call_method1(py, "grade", (here, state.answer()))).await.map_err(describe)?)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use branchwise_experiment::{Event, Experiment, Run};
 use branchwise_tasks::pddl;
@@ -11,6 +12,7 @@ use serde_json::json;
 use crate::bridge::{InputError, attach, from_json, raise, start_blocking, to_json};
 use crate::model::Model;
 use crate::registry::registry;
+use crate::task::task_of;
 
 pub(crate) fn read_experiment(path: Option<&Path>, table: &str, overrides: &[String]) -> PyResult<Experiment> {
     match path {
@@ -20,18 +22,52 @@ pub(crate) fn read_experiment(path: Option<&Path>, table: &str, overrides: &[Str
     .map_err(raise)
 }
 
-/// Runs an experiment from a file or from JSON. `progress` is told the total, and then `None` for each row.
+/// A checked experiment.
+#[pyclass(frozen, name = "Experiment")]
+pub(crate) struct Checked(pub(crate) Arc<Experiment>);
+
+#[pymethods]
+impl Checked {
+    /// From a file, or else from JSON.
+    #[new]
+    fn new(path: Option<PathBuf>, table: &str, overrides: Vec<String>) -> PyResult<Self> {
+        Ok(Self(Arc::new(read_experiment(path.as_deref(), table, &overrides)?)))
+    }
+
+    /// From the contents of a file in the folder `base`. With `problems`, it runs on those, which are loaded already.
+    #[staticmethod]
+    fn of(table: &str, source: String, base: PathBuf, problems: Option<Bound<'_, PyAny>>) -> PyResult<Self> {
+        let name = Path::new(&source).file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        let mut experiment =
+            Experiment::new(from_json(table)?, &[], source, name, &base, &registry()).map_err(raise)?;
+        if let Some(problems) = problems {
+            experiment = experiment.on(task_of(&problems)?);
+        }
+        Ok(Self(Arc::new(experiment)))
+    }
+
+    /// Loads the task and checks the arms, without a model.
+    fn check(&self, py: Python<'_>) -> PyResult<()> {
+        py.detach(|| self.0.preview(&registry())).map(drop).map_err(raise)
+    }
+}
+
+/// An `[[arm]]` as one for each name that `run` would give its arms, with that name.
+#[pyfunction]
+pub(crate) fn arms_by_name(arm: &str, base: PathBuf) -> PyResult<String> {
+    to_json(Experiment::arms_by_name(&from_json(arm)?, &base, &registry()))
+}
+
+/// `progress` is told the total, and then `None` for each row.
 #[pyfunction]
 pub(crate) fn run(
     future: &Bound<'_, PyAny>,
-    path: Option<PathBuf>,
-    table: &str,
-    overrides: Vec<String>,
+    experiment: &Checked,
     out: Option<PathBuf>,
     shard: Option<&str>,
     progress: Py<PyAny>,
 ) -> PyResult<()> {
-    let experiment = read_experiment(path.as_deref(), table, &overrides)?;
+    let experiment = experiment.0.clone();
     let mut options = branchwise_cli::run_options(registry(), out);
     options.shard =
         shard.map(str::parse).transpose().map_err(|cause| InputError::new_err(format!("shard: {cause}")))?;
@@ -98,4 +134,10 @@ pub(crate) fn validate(py: Python<'_>, domain: PathBuf, problem: PathBuf, plan: 
 #[pyfunction]
 pub(crate) fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
     py.detach(|| branchwise_cli::main(arguments, registry()))
+}
+
+/// The command and its options as JSON, if it is one that Python carries out.
+#[pyfunction]
+pub(crate) fn hosted_command(arguments: Vec<OsString>) -> Option<String> {
+    branchwise_cli::hosted_command(arguments).map(|command| command.to_string())
 }

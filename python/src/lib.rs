@@ -9,10 +9,12 @@ mod arguments;
 mod bridge;
 mod built_in;
 mod cluster;
+mod declaration;
 mod docs;
 mod environment;
 mod experiment;
 mod interpreter;
+mod loaded;
 mod model;
 mod nodes;
 mod problem;
@@ -37,13 +39,15 @@ mod _native {
     #[pymodule_export]
     use crate::bridge::shut_down;
     #[pymodule_export]
-    use crate::built_in::BuiltIn;
-    #[pymodule_export]
     use crate::cluster::{Ledger, Worker, check_bench_file, earlier_date, inputs};
     #[pymodule_export]
     use crate::docs::{DocIndex, Embedder, Reranker};
     #[pymodule_export]
-    use crate::experiment::{experiment_contents, load_run, main, plan, regrade, run, validate};
+    use crate::experiment::{
+        Checked, arms_by_name, experiment_contents, hosted_command, load_run, main, plan, regrade, run, validate,
+    };
+    #[pymodule_export]
+    use crate::loaded::BuiltIn;
     #[pymodule_export]
     use crate::model::{Engine, Model, Origin, most_frequent};
     #[pymodule_export]
@@ -66,6 +70,7 @@ mod _native {
             "engine": branchwise_infer::EngineSettings::default(),
             "server": branchwise_remote::ServerSettings::default(),
             "agent": branchwise_agent::AgentSettings::default(),
+            "folder": branchwise_workspace::FolderSettings::default(),
             "worker": branchwise_agent::Worker::default(),
         });
         module.add("DEFAULTS", defaults.to_string())?;

@@ -7,7 +7,7 @@ use branchwise_task::rewards::{self, Judge, Likelihood, Verdict};
 use pyo3::prelude::*;
 
 use crate::arguments::{self, CompletionFields, ContinuationArgument, PromptArgument};
-use crate::bridge::{from_json, raise, settings_from_json, start, start_blocking, to_json};
+use crate::bridge::{from_json, raise, settings_from_json, start, start_blocking, start_from, to_json};
 use crate::stream::Stream;
 
 #[pyclass(frozen)]
@@ -60,7 +60,6 @@ impl Model {
         Self(model, None)
     }
 
-    /// Starts a request, which is filed under the node of the hook that makes it.
     pub(crate) fn start<T>(
         &self,
         future: &Bound<'_, PyAny>,
@@ -69,10 +68,7 @@ impl Model {
     where
         T: for<'py> IntoPyObject<'py> + Send + 'static,
     {
-        match self.1.clone() {
-            Some(origin) => start(future, origin.of(work)),
-            None => start(future, work),
-        }
+        start_from(self.1.clone(), future, work)
     }
 }
 
@@ -114,7 +110,10 @@ impl Model {
         let model = self.0.clone();
         self.start(future, async move {
             let scores = model.score(prompt, continuations).await.map_err(raise)?;
-            Ok(scores.into_iter().map(|it| (it.logprob, it.token_ids, it.token_logprobs)).collect::<Vec<_>>())
+            Ok(scores
+                .into_iter()
+                .map(|score| (score.logprob, score.token_ids, score.token_logprobs))
+                .collect::<Vec<_>>())
         })
     }
 
@@ -124,10 +123,12 @@ impl Model {
         prompts: Vec<(PromptArgument, Option<u64>)>,
         sampling: &str,
     ) -> PyResult<()> {
-        let (model, sampling) = (self.0.clone(), arguments::sampling(sampling)?);
+        let model = self.0.clone();
+        let sampling = arguments::sampling(sampling)?;
         self.start(future, async move {
             let calls = prompts.into_iter().map(|(prompt, seed)| {
-                let (model, mut sampling) = (&model, sampling.clone());
+                let model = &model;
+                let mut sampling = sampling.clone();
                 sampling.seed = seed;
                 async move { model.generate(prompt, &sampling).await }
             });
@@ -139,7 +140,7 @@ impl Model {
     fn stream(&self, prompt: PromptArgument, seed: Option<u64>, sampling: &str) -> PyResult<Stream> {
         let mut sampling = arguments::sampling(sampling)?;
         sampling.seed = seed;
-        Stream::new(self.clone(), prompt.into(), sampling)
+        Stream::new(&self.0, self.1.clone(), prompt.into(), sampling)
     }
 
     fn likelihood(
@@ -150,7 +151,8 @@ impl Model {
         actions: Vec<ContinuationArgument>,
         kind: &str,
     ) -> PyResult<()> {
-        let (model, kind): (_, Likelihood) = (self.0.clone(), from_json(&to_json(kind)?)?);
+        let model = self.0.clone();
+        let kind: Likelihood = from_json(&to_json(kind)?)?;
         let actions = actions.into_iter().map(Into::into).collect();
         self.start(future, async move {
             kind.of(&model, prompt.into(), without_goal.map(Into::into), actions).await.map_err(raise)
@@ -172,9 +174,10 @@ impl Model {
     }
 
     fn judge(&self, future: &Bound<'_, PyAny>, problem: String, steps: Vec<String>, keys: &str) -> PyResult<()> {
-        let (model, judge): (_, Judge) = (self.0.clone(), settings_from_json(keys)?);
+        let model = self.0.clone();
+        let judge: Judge = settings_from_json(keys)?;
         judge.check().map_err(raise)?;
-        self.start(future, async move { judge.rate(&model, &problem, &steps).await.map_err(raise) })
+        self.start(future, async move { judge.rate(&model, judge.prompt(&problem, &steps)).await.map_err(raise) })
     }
 
     fn next_token_logprobs(
@@ -184,12 +187,10 @@ impl Model {
         top_k: Option<usize>,
         token_ids: Option<Vec<Token>>,
     ) -> PyResult<()> {
-        let (model, of) = (
-            self.0.clone(),
-            top_k.map(NextTokens::Top).or(token_ids.map(NextTokens::Tokens)).unwrap_or(NextTokens::All),
-        );
+        let model = self.0.clone();
+        let of = top_k.map(NextTokens::Top).or(token_ids.map(NextTokens::Tokens)).unwrap_or(NextTokens::All);
         self.start(future, async move {
-            model.next_token_logprobs(prompt, of).await.map(|it| (it.token_ids, it.logprobs)).map_err(raise)
+            model.next_token_logprobs(prompt, of).await.map(|next| (next.token_ids, next.logprobs)).map_err(raise)
         })
     }
 
@@ -199,10 +200,11 @@ impl Model {
     }
 
     fn reward(&self, future: &Bound<'_, PyAny>, prompt: PromptArgument, options: &str) -> PyResult<()> {
-        let (model, options) = (self.0.clone(), from_json(options)?);
+        let model = self.0.clone();
+        let options = from_json(options)?;
         self.start(future, async move {
             let rewards = model.reward(prompt, &options).await.map_err(raise)?;
-            Ok(rewards.into_iter().map(|it| (it.value, it.logits)).collect::<Vec<_>>())
+            Ok(rewards.into_iter().map(|reward| (reward.value, reward.logits)).collect::<Vec<_>>())
         })
     }
 }

@@ -1,5 +1,6 @@
 //! Nodes and finished searches, as Python gets them.
 
+use pyo3::exceptions::PyBaseException;
 use std::any::Any;
 use std::collections::BTreeMap;
 
@@ -38,7 +39,7 @@ fn name(status: Status) -> String {
 
 /// A Python problem's own object, or any other problem's words.
 fn object(py: Python<'_>, exported: Option<Box<dyn Any + Send>>) -> PyResult<Option<Py<PyAny>>> {
-    match exported.map(|it| it.downcast::<Py<PyAny>>()) {
+    match exported.map(|object| object.downcast::<Py<PyAny>>()) {
         None => Ok(None),
         Some(Ok(object)) => Ok(Some(*object)),
         Some(Err(other)) => other.downcast_ref::<String>().map(|words| words.into_py_any(py)).transpose(),
@@ -77,18 +78,22 @@ impl NodeFields {
     }
 }
 
-/// A search's summary as JSON, its nodes, and its `TreeRecord` and the lines of its prompts as JSON.
-pub(crate) type Finished = (String, Vec<NodeFields>, String);
+/// A search's summary as JSON, its nodes, and its `TreeRecord` and the lines of its prompts as JSON, and what its
+/// checker raised, if anything.
+pub(crate) type Finished = (String, Vec<NodeFields>, String, Option<Py<PyBaseException>>);
 
 /// `objects` gives a node's action and state.
 pub(crate) fn finished(
+    py: Python<'_>,
     mut graded: Graded,
+    error: Option<PyErr>,
     attempt: &Attempt,
     objects: impl Fn(NodeId, &NodeRecord) -> PyResult<(Option<Py<PyAny>>, Option<Py<PyAny>>)>,
 ) -> PyResult<Finished> {
     let lines = graded.tree.add_calls(attempt.meter.take_transcript());
     let Graded { solved, stop, answer, reward, iterations, expansions, tree, .. } = graded;
-    let answers: BTreeMap<_, _> = tree.candidates.iter().map(|it| (it.path.last(), &it.answer)).collect();
+    let answers: BTreeMap<_, _> =
+        tree.candidates.iter().map(|candidate| (candidate.path.last(), &candidate.answer)).collect();
     let mut nodes: Vec<NodeFields> = Vec::new();
     for (id, node) in tree.nodes.iter().enumerate() {
         let (action, state) = objects(id, node)?;
@@ -114,5 +119,5 @@ pub(crate) fn finished(
     let summary = json!({"solved": solved, "stop": stop, "reward": reward, "answer": answer, "path": tree.path,
                          "candidates": tree.candidates, "iterations": iterations, "expansions": expansions,
                          "usage": attempt.meter.usage()});
-    Ok((to_json(summary)?, nodes, to_json((tree, lines))?))
+    Ok((to_json(summary)?, nodes, to_json((tree, lines))?, error.map(|error| error.into_value(py))))
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use branchwise_lm::{self as lm, Meter};
 use branchwise_search::{Action, Context, HookError, Problem, Step, seed_for};
-use branchwise_task::{Attempt, Graded, Verdicts, Way};
-use futures::future::try_join_all;
+use branchwise_task::{Attempt, Grade, Graded, Grades, Way, check_without_answers};
+use futures::TryFutureExt;
 use pyo3::prelude::*;
 use tokio::sync::OwnedMutexGuard;
 
@@ -23,6 +23,8 @@ pub(crate) struct Hooks {
     pub(crate) driver: Py<PyAny>,
     /// Whether the problem has an `act` of its own.
     pub(crate) acts: bool,
+    /// The problem in words, if it has such.
+    pub(crate) statement: Option<String>,
     has_value: bool,
     compares_answers: bool,
     sampled_actions: bool,
@@ -58,6 +60,7 @@ impl Hooks {
         driver.call_method1("connect", (models,))?;
         Ok(Self {
             acts: driver.getattr("acts")?.extract()?,
+            statement: driver.getattr("statement")?.extract()?,
             has_value: driver.getattr("has_value")?.extract()?,
             compares_answers: driver.getattr("compares_answers")?.extract()?,
             sampled_actions: driver.getattr("sampled_actions")?.extract()?,
@@ -176,20 +179,24 @@ pub(crate) fn search(
     models: BTreeMap<String, Model>,
 ) -> PyResult<()> {
     let attempt = attempt(definition, name, seed, models)?;
+    if !driver.getattr("has_answers")?.extract::<bool>()? {
+        check_without_answers(&attempt.settings).map_err(raise)?;
+    }
     let hooks = Hooks::new(driver, &attempt)?;
     start(future, async move {
         let outcome = attempt.search(&hooks).await.map_err(raise)?;
-        let mut verdicts = Verdicts::new();
-        for ends in Verdicts::wanted(&outcome) {
-            let grades: Vec<_> = ends.iter().map(|&end| hooks.grade(Way::new(&outcome.tree, end))).collect();
-            verdicts.add(ends, try_join_all(grades).await?);
-        }
+        let grade = |end| hooks.grade(Way::new(&outcome.tree, end)).map_ok(Grade::from);
+        let (grades, error) = match Grades::of(&outcome, grade).await {
+            Ok(grades) => (grades, None),
+            Err(error) => (Grades::default(), Some(error)),
+        };
         attach(|py| {
             // Python puts its objects in words if a report asks. Until then, only a model's replies need them.
             let has_calls = attempt.meter.usage().tokens_requested > 0;
             let words = |action: &_| if has_calls { hooks.show_action(action) } else { String::new() };
-            let graded = Graded::new(&outcome, attempt.settings.backup, &verdicts, |_| String::new(), words);
-            nodes::finished(graded, &attempt, |id, _| {
+            let mut graded = Graded::new(&outcome, attempt.settings.backup, &grades, |_| String::new(), words);
+            graded.tree.statement.clone_from(&hooks.statement);
+            nodes::finished(py, graded, error, &attempt, |id, _| {
                 let action = outcome.tree.action(id).map(|action| action.clone_ref(py));
                 Ok((action, outcome.tree.state(id).map(|state| state.0.clone_ref(py))))
             })

@@ -10,8 +10,8 @@ use branchwise_task::{Registry, Result, RewardFunction};
 use pyo3::prelude::*;
 
 use crate::algorithm::algorithm;
-use crate::bridge::{attach, raise, wait_for};
-use crate::task::{self, HELPERS, describe};
+use crate::bridge::{HELPERS, attach, describe, raise, wait_for};
+use crate::task;
 
 const SYMBOLIC: &str = "branchwise.tasks._symbolic";
 

@@ -9,12 +9,11 @@ use pyo3::prelude::*;
 use tokio::sync::Mutex;
 
 use crate::arguments::CompletionFields;
-use crate::bridge::{raise, runtime};
-use crate::model::Model;
+use crate::bridge::{raise, runtime, start_from};
 
 #[pyclass(frozen)]
 pub(crate) struct Stream {
-    model: Model,
+    origin: Option<lm::Origin>,
     pieces: Arc<Mutex<BoxStream<'static, lm::Result<Piece>>>>,
     ender: Ender,
 }
@@ -36,19 +35,24 @@ impl From<Piece> for PieceFields {
         Self {
             index: sample,
             text,
-            token_id: chosen.as_ref().map(|it| it.token),
-            logprob: chosen.as_ref().map(|it| it.logprob),
-            entropy: chosen.as_ref().and_then(|it| it.entropy),
-            top_logprobs: chosen.and_then(|it| it.top).map(|top| (top.token_ids, top.logprobs)),
+            token_id: chosen.as_ref().map(|chosen| chosen.token),
+            logprob: chosen.as_ref().map(|chosen| chosen.logprob),
+            entropy: chosen.as_ref().and_then(|chosen| chosen.entropy),
+            top_logprobs: chosen.and_then(|chosen| chosen.top).map(|top| (top.token_ids, top.logprobs)),
             completion: completion.map(Into::into),
         }
     }
 }
 
 impl Stream {
-    pub(crate) fn new(model: Model, prompt: Prompt, sampling: Sampling) -> PyResult<Self> {
-        let (pieces, ender) = model.0.stream(prompt, sampling).map_err(raise)?;
-        Ok(Self { model, pieces: Arc::new(Mutex::new(pieces)), ender })
+    pub(crate) fn new(
+        model: &lm::Model,
+        origin: Option<lm::Origin>,
+        prompt: Prompt,
+        sampling: Sampling,
+    ) -> PyResult<Self> {
+        let (pieces, ender) = model.stream(prompt, sampling).map_err(raise)?;
+        Ok(Self { origin, pieces: Arc::new(Mutex::new(pieces)), ender })
     }
 }
 
@@ -57,7 +61,7 @@ impl Stream {
     /// The future gets the next piece, or `None` after the last.
     fn next(&self, future: &Bound<'_, PyAny>) -> PyResult<()> {
         let pieces = self.pieces.clone();
-        self.model.start(future, async move {
+        start_from(self.origin.clone(), future, async move {
             let piece = pieces.lock().await.next().await;
             piece.map(|piece| piece.map(PieceFields::from).map_err(raise)).transpose()
         })

@@ -8,26 +8,16 @@ use async_trait::async_trait;
 use branchwise_input::Table;
 use branchwise_search::Settings;
 use branchwise_task::{
-    Attempt, Benchmark, Error, Fix, Graded, MAIN_MODEL, Needs, Result, Searched, Task, UNIFORM, Way, arm_keys,
-    task_keys,
+    Attempt, Benchmark, Fix, Graded, MAIN_MODEL, Needs, Result, Searched, Task, UNIFORM, Way, arm_keys, task_keys,
 };
 use pyo3::prelude::*;
 use serde::Deserialize;
 use tokio::sync::Mutex;
 
-use crate::bridge::{attach, to_json};
-use crate::built_in::BuiltIn;
+use crate::bridge::{HELPERS, attach, describe, to_json};
 use crate::environment::PythonGoals;
+use crate::loaded::BuiltIn;
 use crate::problem::Hooks;
-
-pub(crate) const HELPERS: &str = "branchwise._experiment.entries";
-
-/// An exception as text, with its traceback.
-pub(crate) fn describe(error: PyErr) -> Error {
-    let text =
-        attach(|py| py.import(HELPERS)?.call_method1("describe", (error.clone_ref(py).into_value(py),))?.extract());
-    Error::Input(text.unwrap_or_else(|_| "a Python exception that cannot be shown".into()))
-}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -49,11 +39,16 @@ enum Loaded {
 
 pub(crate) fn load(table: &Table, base: &Path) -> Result<Task> {
     let TaskKeys { entry, options } = task_keys(table)?;
-    let load = |py: Python<'_>| py.import(HELPERS)?.call_method1("load", (entry, base, to_json(options)?))?.extract();
-    Ok(match attach(load).map_err(describe)? {
+    let load = |py: Python<'_>| task_of(&py.import(HELPERS)?.call_method1("load", (entry, base, to_json(options)?))?);
+    attach(load).map_err(describe)
+}
+
+/// The task of what `entries.as_loaded` gives.
+pub(crate) fn task_of(loaded: &Bound<'_, PyAny>) -> PyResult<Task> {
+    Ok(match loaded.extract()? {
         Loaded::BuiltIn(task, indices) => task.get().part(&indices),
         Loaded::Goals(names, branches) => {
-            branchwise_agent::task(Arc::new(attach(|py| PythonGoals::new(py, names, &branches)).map_err(describe)?))
+            branchwise_agent::task(Arc::new(PythonGoals::new(loaded.py(), names, &branches)?))
         }
         Loaded::Own(names, problems, traits) => {
             let turns = problems.iter().map(|_| Arc::default()).collect();
@@ -74,6 +69,7 @@ struct PythonTask {
 #[derive(Clone, Copy, FromPyObject)]
 struct Traits {
     all_graded: bool,
+    any_answers: bool,
     any_keys: bool,
     any_sampled: bool,
     any_environment: bool,
@@ -114,11 +110,13 @@ impl Benchmark for PythonTask {
     }
 
     fn arm(&self, keys: &Table, settings: &Settings) -> Result<(Arm, Needs)> {
-        let (keys, traits): (ArmKeys, _) = (arm_keys(keys)?, self.traits);
+        let keys: ArmKeys = arm_keys(keys)?;
+        let traits = self.traits;
         let chance = traits.any_environment.then_some(Fix::Chance);
         let needs = Needs {
             models: keys.policy.iter().filter(|name| *name != UNIFORM).cloned().collect(),
             takes_all_models: true,
+            lacks_answers: !traits.any_answers,
             given: Vec::from_iter((!traits.all_graded).then(|| "its own goal test as the grader".into())),
             fixes: chance.into_iter().chain(Fix::of_search(settings, traits.any_keys, traits.any_sampled)).collect(),
             ..Needs::default()
@@ -130,7 +128,8 @@ impl Benchmark for PythonTask {
         let policy = arm.keys.policy.as_deref();
         let model = policy.filter(|name| *name != UNIFORM).unwrap_or(MAIN_MODEL);
         let hooks = attach(|py| {
-            let (uniform, options) = (policy == Some(UNIFORM), to_json(&arm.keys.options)?);
+            let uniform = policy == Some(UNIFORM);
+            let options = to_json(&arm.keys.options)?;
             let arguments = (&self.problems[index], model, uniform, &arm.keys.reward, options);
             Hooks::new(&py.import(HELPERS)?.call_method1("driver", arguments)?, attempt)
         });
@@ -154,9 +153,10 @@ impl Benchmark for PythonTask {
         record: impl FnOnce() -> Graded,
     ) -> Result<Graded> {
         let parts = outcome.tree.nodes().iter().flat_map(|node| &node.rewards);
-        hooks.parts_met.lock().extend(parts.map(|part| part.0.to_string()));
+        hooks.parts_met.lock().extend(parts.map(|(name, _)| name.to_string()));
         let with_files = |py: Python<'_>| {
             let mut graded = record();
+            graded.tree.statement.clone_from(&hooks.statement);
             graded.files = hooks.driver.getattr(py, "files")?.call_method0(py, "digests")?.extract(py)?;
             Ok(graded)
         };

@@ -12,6 +12,7 @@ from mock_server import MockServer
 from scripted_server import in_order, scripted
 
 ROOT = Path(__file__).parents[2]
+TESTS = ROOT / "python" / "tests"
 SMOL = "HuggingFaceTB/SmolLM2-135M"
 
 # `make test-card` runs these folders, each under `tools/with-card`.

@@ -32,18 +32,34 @@ pub(crate) fn compact(turn: &Turn) -> String {
     format!("- {}-> {}", line(&turn.call.to_string()), line(&turn.result))
 }
 
-impl Context<'_> {
-    /// Gives way in this order: old turns become one line each, those lines go, and then the rest is cut ever shorter.
-    pub(crate) fn prompt(&self, model: &Model, turns: &[&Turn], notes: &[String]) -> Result<Prompt> {
+/// How much of a history is left out.
+#[derive(Clone, Copy)]
+struct Cut {
+    /// So many of the first turns are not shown.
+    dropped: usize,
+    /// So many of the first turns are not shown whole.
+    compacted: usize,
+    /// The most of any one text.
+    bytes: usize,
+}
+
+impl Cut {
+    /// The `old` turns become one line each, those lines go, and then the rest is cut ever shorter.
+    fn mildest_first(old: usize) -> impl Iterator<Item = Self> {
         // Steps are compacted four at a time, so that the prompts of neighbouring nodes still start alike.
-        let old = turns.len().saturating_sub(1);
-        let counts = || (0..old).step_by(4).chain([old]);
-        let compacting = counts()
-            .map(|compacted| (0, compacted, usize::MAX))
-            .chain(counts().map(|dropped| (dropped, old, usize::MAX)));
+        let counts = (0..old).step_by(4).chain([old]);
+        let compacting = counts.clone().map(|compacted| Self { dropped: 0, compacted, bytes: usize::MAX });
+        let dropping = counts.map(move |dropped| Self { dropped, compacted: old, bytes: usize::MAX });
+        let shortening = [2000, 600, 150, 0].map(|bytes| Self { dropped: old, compacted: old, bytes });
+        compacting.chain(dropping).chain(shortening)
+    }
+}
+
+impl Context<'_> {
+    pub(crate) fn prompt(&self, model: &Model, turns: &[&Turn], notes: &[String]) -> Result<Prompt> {
         let mut tokens = 0;
-        for (dropped, compacted, bytes) in compacting.chain([2000, 600, 150, 0].map(|bytes| (old, old, bytes))) {
-            let messages = self.messages(dropped, &turns[dropped..compacted], &turns[compacted..], notes, bytes);
+        for cut in Cut::mildest_first(turns.len().saturating_sub(1)) {
+            let messages = self.messages(turns, notes, cut);
             // A server has no tokenizer to ask here.
             let estimate = messages.iter().map(|message| message.content.len() / 3 + 8).sum();
             let prompt = model.conversation(messages);
@@ -58,14 +74,10 @@ impl Context<'_> {
         )))
     }
 
-    fn messages(
-        &self,
-        dropped: usize,
-        compacted: &[&Turn],
-        whole: &[&Turn],
-        notes: &[String],
-        bytes: usize,
-    ) -> Vec<Message> {
+    fn messages(&self, turns: &[&Turn], notes: &[String], cut: Cut) -> Vec<Message> {
+        let Cut { dropped, bytes, .. } = cut;
+        let compacted = &turns[dropped..cut.compacted];
+        let whole = &turns[cut.compacted..];
         let mut opening = format!("Goal: {}\n\n{}", self.goal, shorten(&self.opening, bytes));
         if !notes.is_empty() {
             opening += &shorten(&format!("\n\nLessons from earlier attempts:\n- {}", notes.join("\n- ")), bytes);
@@ -74,7 +86,7 @@ impl Context<'_> {
             let lines = (dropped > 0)
                 .then(|| format!("- ({dropped} steps left out)"))
                 .into_iter()
-                .chain(compacted.iter().map(|it| compact(it)));
+                .chain(compacted.iter().map(|turn| compact(turn)));
             opening += &format!("\n\nEarlier steps:\n{}", lines.collect::<Vec<_>>().join("\n"));
         }
         let mut messages = vec![Message::new("system", &self.system), Message::new("user", opening.trim_end())];
@@ -103,7 +115,8 @@ impl Context<'_> {
             return [said, Message::new("user", result)];
         }
         // Mistral's templates take only ids of nine letters or digits.
-        let (id, mut answer) = (digest(number.to_string())[..9].to_owned(), Message::new("tool", result));
+        let id = digest(number.to_string())[..9].to_owned();
+        let mut answer = Message::new("tool", result);
         let function = json!({"name": call.tool, "arguments": call.arguments});
         said.fields.insert("tool_calls".into(), json!([{"id": id, "type": "function", "function": function}]));
         answer.fields.extend([("tool_call_id".into(), id.into()), ("name".into(), call.tool.as_str().into())]);

@@ -1,57 +1,19 @@
 //! The seam for what an agent acts in.
 
 use std::any::Any;
-use std::sync::Arc;
 
 use async_trait::async_trait;
 use branchwise_input::Table;
 use serde_json::{Value, json};
 
-use crate::{Contract, Folder, Result, ToolCall, Verdict};
-
-/// Where an environment stands. It never changes, so any number of branches may start from it.
-#[derive(Clone)]
-pub struct Place {
-    digest: String,
-    value: Arc<dyn Any + Send + Sync>,
-}
-
-impl Place {
-    /// An environment's own state, with a text that equal states share in any process.
-    pub fn new(digest: impl Into<String>, value: impl Any + Send + Sync) -> Self {
-        Self { digest: digest.into(), value: Arc::new(value) }
-    }
-
-    /// What tells it from other places of the same environment.
-    pub fn digest(&self) -> &str {
-        &self.digest
-    }
-
-    /// The environment's own state. It fails for a place of another environment.
-    pub fn get<T: Any>(&self) -> Result<&T> {
-        self.value.downcast_ref().ok_or_else(|| crate::bad_input("an environment was given a place of another one"))
-    }
-}
-
-/// The one place of an environment without a state.
-impl Default for Place {
-    fn default() -> Self {
-        Self::new("", ())
-    }
-}
-
-impl std::fmt::Debug for Place {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Place").field(&self.digest).finish()
-    }
-}
+use crate::{Archive, Contract, Observation, Place, Result, ToolCall, Verdict};
 
 /// How a search can try several calls from one place.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Branching {
-    /// Each place is a copy of its own.
+    /// Each place is a copy of its own, and no call has an effect outside it.
     Snapshot,
     /// A place is reached again by repeating the calls that led to it.
     Replay,
@@ -61,36 +23,54 @@ pub enum Branching {
     Never,
 }
 
-/// What a call led to.
+/// How the harness treats an environment, and speaks of it. The default suits a world that is explored.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Observation {
-    /// What the model is told.
-    pub text: String,
-    /// The new place, unless nothing has changed.
-    pub place: Option<Place>,
-    /// Whether the episode is over.
-    pub ends: bool,
-    /// Whether the call failed, so that a tool that is fused with it does not run.
-    pub is_hint: bool,
+pub struct Manner {
+    /// What the model is told of its job, in place of the usual words.
+    pub job: Option<&'static str>,
+    /// How a hint says "at this place".
+    pub here: &'static str,
+    /// Whether a return to an earlier place counts as going in circles.
+    pub going_back_is_futile: bool,
+    /// Whether [`narrow`](Environment::narrow) lists choices that the model must be held to, and not mere aids.
+    pub lists_choices: bool,
+    /// Whether a [`verdict`](Environment::verdict) needs that on the first place.
+    pub compares_with_start: bool,
+    /// A tool that shows the model the verdict.
+    pub verdict_tool: Option<Contract>,
+    /// The pairs of tools that are also offered as one.
+    pub fused: &'static [[&'static str; 2]],
+    /// Whether an added tool takes the place of its own of that name. If not, that is an error.
+    pub tools_give_way: bool,
 }
 
-impl Observation {
-    /// A result, or a hint, that changes nothing.
-    pub fn new(text: impl Into<String>) -> Self {
-        Self { text: text.into(), place: None, ends: false, is_hint: false }
+impl Default for Manner {
+    fn default() -> Self {
+        Self {
+            job: None,
+            here: "here",
+            going_back_is_futile: false,
+            lists_choices: true,
+            compares_with_start: false,
+            verdict_tool: None,
+            fused: &[],
+            tools_give_way: false,
+        }
     }
+}
 
-    /// The same, at a new place.
-    #[must_use]
-    pub fn at(self, place: Place) -> Self {
-        Self { place: Some(place), ..self }
-    }
+/// What differs between two places, for the user to read.
+#[derive(Debug, Clone, Default)]
+pub struct Difference {
+    /// As a unified diff.
+    pub diff: String,
+    /// The names of what is gone.
+    pub deleted: Vec<String>,
 }
 
 /// Something to act in through tools. Nothing that it shows may depend on how the result will be graded.
 #[async_trait]
-pub trait Environment: Send + Sync {
+pub trait Environment: Any + Send + Sync {
     /// How it branches.
     fn branching(&self) -> Branching;
 
@@ -110,12 +90,18 @@ pub trait Environment: Send + Sync {
     /// Makes a call that meets its tool's contract. An error ends the run, so a hint for the model is an observation.
     async fn call(&self, place: &Place, tool: &str, arguments: &Table) -> Result<Observation>;
 
+    /// Makes a call on a branch that the search may take back. If it draws on chance, it must use `seed` and say
+    /// [so](Observation::by_chance), or else the search would see the future.
+    async fn imagine(&self, place: &Place, tool: &str, arguments: &Table, _seed: u64) -> Result<Observation> {
+        self.call(place, tool, arguments).await
+    }
+
     /// Whether [`verdict`](Self::verdict) can tell that the goal is met. If not, a run ends with an answer.
     fn has_verifier(&self) -> bool {
         false
     }
 
-    /// What the agent may know of its progress. `at_start` is the verdict on the first place, unless this is that.
+    /// What the agent may know of its progress. `at_start` is the verdict on the first place, if its [`Manner`] asks for it.
     async fn verdict(&self, _place: &Place, _at_start: Option<&Verdict>) -> Result<Verdict> {
         Ok(Verdict::default())
     }
@@ -141,8 +127,28 @@ pub trait Environment: Send + Sync {
         Ok((changed.len() < 2).then(|| changed.first().copied().unwrap_or(start).clone()))
     }
 
-    /// The folder that it is, if tools of the user's can work on one.
-    fn folder(&self) -> Option<&Folder> {
+    /// The answer that a place is by itself, as a program is.
+    fn answer(&self, _place: &Place) -> Option<String> {
+        None
+    }
+
+    /// What has changed from one place to another.
+    fn difference(&self, _before: &Place, _after: &Place) -> Difference {
+        Difference::default()
+    }
+
+    /// An added tool's result, without what the model may not see.
+    fn redact(&self, text: String) -> String {
+        text
+    }
+
+    /// How the harness treats it.
+    fn manner(&self) -> Manner {
+        Manner::default()
+    }
+
+    /// How its places are kept in a journal, if they can be.
+    fn archive(&self) -> Option<&dyn Archive> {
         None
     }
 }

@@ -1,8 +1,9 @@
 //! Everything that a run does to the world goes through here, and so through the journal.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use branchwise_input::{Table, digest};
 use branchwise_lm::{Meter, Model};
@@ -13,19 +14,19 @@ use serde_json::json;
 
 use crate::asker::Account;
 use crate::journal::{Entry, Journal};
-use crate::tools::{Offered, Runner, Toolbox};
-use crate::workspace::{Changes, Snapshot};
-use crate::{AgentSettings, Branching, Effect, Environment, Observation, Place, Question, Reflections, Result, State};
-use crate::{Supervisor, ToolCall, ToolContext, Trace, Verdict, bad_input, shorten, state::Halt, telemetry};
+use crate::stage::Stage;
+use crate::state::{Fate, Halt};
+use crate::tools::{Offered, Runner};
+use crate::{Archive, Branching, Changes, Effect, Observation, Place, Question, QuestionKind, Reflections, Result};
+use crate::{State, Supervisor, Terms, ToolCall, Trace, Verdict, bad_input, shorten, telemetry};
 
-pub(crate) const DECLINED: &str = "The user declined this call.";
+/// The numbers under which two searches' requests are filed are this far apart, which is more than a tree has nodes.
+const NODES_PER_SEARCH: usize = 1 << 32;
 
+/// It dereferences to its [`Stage`].
 pub(crate) struct Harness {
-    pub(crate) settings: AgentSettings,
-    pub(crate) environment: Arc<dyn Environment>,
-    /// The environment's first place.
-    pub(crate) start: Place,
-    pub(crate) toolbox: Toolbox,
+    stage: Stage,
+    pub(crate) terms: Terms,
     pub(crate) models: BTreeMap<String, Model>,
     /// In an experiment, all searches of a run count on this one.
     pub(crate) shared_account: Option<Arc<Account>>,
@@ -37,7 +38,16 @@ pub(crate) struct Harness {
     committed: tokio::sync::Mutex<HashMap<String, Commits>>,
     /// The irreversible calls so far. After one, the same place may get another verdict.
     effects: AtomicU64,
+    searches: AtomicUsize,
     pub(crate) log: Mutex<Log>,
+}
+
+impl Deref for Harness {
+    type Target = Stage;
+
+    fn deref(&self) -> &Stage {
+        &self.stage
+    }
 }
 
 /// How often an irreversible call was asked for, and how often it was approved.
@@ -54,21 +64,17 @@ pub(crate) struct Log {
     pub(crate) refused: usize,
     pub(crate) reflections: Vec<String>,
     pub(crate) traces: Vec<Trace>,
+    /// Whether imagined steps were made again for real, so that no search's tree has the run's path.
+    pub(crate) has_left_its_trees: bool,
 }
 
 impl Harness {
     /// One with a journal in memory, and as yet no models, supervisor or memories.
-    pub(crate) async fn new(
-        settings: AgentSettings,
-        environment: Arc<dyn Environment>,
-        toolbox: Toolbox,
-    ) -> Result<Self> {
-        Ok(Self {
-            start: environment.reset().await?,
-            reflections: Reflections::new(settings.reflections),
-            settings,
-            environment,
-            toolbox,
+    pub(crate) fn new(stage: Stage) -> Self {
+        Self {
+            terms: stage.environment.archive().map(Archive::terms).unwrap_or_default(),
+            reflections: Reflections::new(stage.settings.reflections),
+            stage,
             models: BTreeMap::new(),
             shared_account: None,
             journal: Journal::default(),
@@ -76,8 +82,14 @@ impl Harness {
             memories: Vec::new(),
             committed: Default::default(),
             effects: 0.into(),
+            searches: 0.into(),
             log: Mutex::default(),
-        })
+        }
+    }
+
+    /// The number under which a new search files its root's requests.
+    pub(crate) fn next_first_node(&self) -> usize {
+        if self.shared_account.is_some() { self.searches.fetch_add(1, Relaxed) * NODES_PER_SEARCH } else { 0 }
     }
 
     /// The account for a new search.
@@ -86,29 +98,23 @@ impl Harness {
         self.shared_account.clone().unwrap_or_else(|| Arc::new(own()))
     }
 
-    /// The room for a prompt, beside a reply.
-    pub(crate) fn prompt_tokens(&self, model: &Model) -> usize {
-        let context = Some(model.info().context_tokens).filter(|&tokens| tokens > 0).unwrap_or(usize::MAX);
-        self.settings.prompt_tokens.min(context - self.settings.reply_tokens.min(context / 2))
-    }
-
     /// The id of the model's replies at some place. With other room for them or their prompt, it is asked again.
     pub(crate) fn reply_id(&self, place: std::fmt::Arguments<'_>) -> String {
         digest(format!("{place} {} {}", self.settings.prompt_tokens, self.settings.reply_tokens))
     }
 
     /// The id of a call's result. After an irreversible call by any worker, the same call is made anew.
-    pub(crate) fn action_id(&self, state: &State, call: &ToolCall) -> String {
+    fn action_id(&self, state: &State, call: &ToolCall) -> String {
         let effects = self.effects.load(Relaxed);
         let since = if effects > 0 { format!(" {effects}") } else { String::new() };
-        digest(format!("{} {call} {}{since}", state.digest(), self.settings.limits.id()))
+        digest(format!("{} {call} {}{since}", state.digest(), self.terms.limits))
     }
 
     /// The verdict on a place, beside that on the first one.
     pub(crate) async fn verify(&self, place: &Place) -> Result<Arc<Verdict>> {
         if !self.environment.has_verifier() {
             return Ok(Arc::default());
-        } else if self.environment.folder().is_none() {
+        } else if !self.manner.compares_with_start {
             return Ok(Arc::new(self.verdict(place, None).await?));
         }
         let before = self.verdict(&self.start, None).await?;
@@ -118,8 +124,7 @@ impl Harness {
     /// Each verdict is reached once.
     async fn verdict(&self, place: &Place, before: Option<&Verdict>) -> Result<Verdict> {
         // Journals may hold verdicts that went by the exit status alone, under ids without the first word.
-        let (files, limits, effects) = (place.digest(), self.settings.limits.id(), self.effects.load(Relaxed));
-        let id = digest(format!("counted {files} {limits} {effects}"));
+        let id = digest(format!("counted {} {} {}", place.digest(), self.terms.limits, self.effects.load(Relaxed)));
         if let Some(Entry::Verdict { verdict, .. }) = self.journal.get("verdict", &id) {
             return Ok(verdict);
         }
@@ -128,28 +133,29 @@ impl Harness {
         Ok(verdict)
     }
 
-    /// Makes a checked call, unless the journal has its result. `None` if an irreversible one ran out of time.
-    pub(crate) async fn execute(
+    /// Makes a checked call that can be taken back. With a `chance`, that seeds whatever it draws.
+    pub(crate) async fn make(&self, state: &State, call: &ToolCall, chance: Option<u64>) -> Result<State> {
+        let made = self.execute(&self.action_id(state, call), state, call, chance).await?;
+        Ok(made.unwrap_or_else(|| state.clone()))
+    }
+
+    /// Makes a call, unless the journal has its result. `None` if an irreversible one ran out of time.
+    async fn execute(
         &self,
-        turn: &str,
         action: &str,
         state: &State,
         call: &ToolCall,
+        chance: Option<u64>,
     ) -> Result<Option<State>> {
         let offered = self.toolbox.get(&call.tool).ok_or_else(|| bad_input("a tool is gone"))?;
-        let (contract, files) = (&offered.contract, state.place.get::<Snapshot>().ok());
-        // A journal holds what a call changes in a folder. In any other environment, a reversible call is made again.
-        let can_be_recalled = files.is_some() || contract.effect != Effect::Reversible;
-        if let Some(Entry::Result { output, changes, ends, .. }) =
-            self.journal.get("result", action).filter(|_| can_be_recalled)
-        {
-            let place = files.map(|files| files.with(changes).into());
-            return self.arrive(state, call, Observation { place, ends, ..Observation::new(output) }).await.map(Some);
+        let contract = &offered.contract;
+        if let Some(observation) = self.recall(action, contract.effect, &state.place)? {
+            return self.arrive(state, call, observation).await.map(Some);
         }
-        let (attempt, turn, action) = (self.attempts(action) + 1, turn.to_owned(), action.to_owned());
+        let attempt = self.attempts(action) + 1;
         self.journal.write(Entry::Intent {
-            turn: turn.clone(),
-            action: action.clone(),
+            turn: state.digest(),
+            action: action.into(),
             attempt,
             effect: contract.effect,
             call: call.clone(),
@@ -157,11 +163,11 @@ impl Harness {
 
         let running = async {
             telemetry::note("gen_ai.tool.name", call.tool.clone());
-            telemetry::note("gen_ai.tool.call.id", action.clone());
+            telemetry::note("gen_ai.tool.call.id", action.to_owned());
             telemetry::note_content("gen_ai.tool.call.arguments", || json!(call.arguments));
-            let timed = tokio::time::timeout(contract.timeout, self.run(offered, &state.place, &call.arguments)).await;
-            let observation = timed.ok().transpose()?;
-            telemetry::note_content("gen_ai.tool.call.result", || json!(observation.as_ref().map(|it| &it.text)));
+            let running = self.run(offered, &state.place, &call.arguments, chance);
+            let observation = tokio::time::timeout(contract.timeout, running).await.ok().transpose()?;
+            telemetry::note_content("gen_ai.tool.call.result", || json!(observation.as_ref().map(|seen| &seen.text)));
             Ok(observation)
         };
         let mut observation = match telemetry::span("execute_tool", &call.tool, running).await? {
@@ -170,69 +176,116 @@ impl Harness {
             None => Observation::new(format!("It took more than {:?}, and was given up.", contract.timeout)),
         };
         observation.text = shorten(&observation.text, contract.shown_bytes);
-        let now = observation.place.as_ref().and_then(|place| place.get::<Snapshot>().ok());
-        let changes = now.zip(files).map(|(now, before)| now.since(before)).unwrap_or_default();
-        let (output, ends) = (observation.text.clone(), observation.ends);
-        self.journal.write(Entry::Result { turn, action, attempt, output, changes, ends })?;
+        // The real call must never be answered with an imagined result.
+        if !observation.by_chance {
+            let changes = match (self.environment.archive(), &observation.place) {
+                (Some(archive), Some(place)) => archive.changes(&state.place, place)?,
+                _ => Changes::new(),
+            };
+            self.journal.write(Entry::Result {
+                turn: state.digest(),
+                action: action.into(),
+                attempt,
+                output: observation.text.clone(),
+                changes,
+                ends: observation.ends,
+            })?;
+        }
         self.arrive(state, call, observation).await.map(Some)
     }
 
+    /// The journal's result of a call. Where it cannot hold the place that a reversible call led to, that is made again.
+    fn recall(&self, action: &str, effect: Effect, place: &Place) -> Result<Option<Observation>> {
+        let Some(Entry::Result { output, changes, ends, .. }) = self.journal.get("result", action) else {
+            return Ok(None);
+        };
+        let place = match self.environment.archive() {
+            Some(archive) => Some(archive.changed(place, &changes)?),
+            None if effect == Effect::Reversible => return Ok(None),
+            None => None,
+        };
+        Ok(Some(Observation { place, ends, ..Observation::new(output) }))
+    }
+
     /// A tool that only reads leaves the place as it is, whatever it did.
-    async fn run(&self, offered: &Offered, place: &Place, arguments: &Table) -> Result<Observation> {
-        let observation = match (&offered.runner, self.environment.folder()) {
-            (Runner::Environment, _) => self.environment.call(place, offered.name(), arguments).await?,
-            (Runner::Added(tool), Some(folder)) => folder.use_tool(tool, place, arguments).await?,
-            (Runner::Added(tool), None) => {
-                let mut context = ToolContext::new(None, Snapshot::default());
-                let result = tool.run(arguments, &mut context).await;
-                context.failure.map_or(Ok(()), Err)?;
-                Observation { is_hint: result.is_err(), ..Observation::new(result.unwrap_or_else(|hint| hint)) }
+    async fn run(
+        &self,
+        offered: &Offered,
+        place: &Place,
+        arguments: &Table,
+        chance: Option<u64>,
+    ) -> Result<Observation> {
+        let mut observation = match (&offered.runner, chance) {
+            (Runner::Environment, Some(seed)) => {
+                self.environment.imagine(place, offered.name(), arguments, seed).await?
+            }
+            (Runner::Environment, None) => self.environment.call(place, offered.name(), arguments).await?,
+            (Runner::Added(tool), _) => {
+                let observation = tool.call(place, arguments).await?;
+                Observation { text: self.environment.redact(observation.text), ..observation }
             }
             (Runner::Test, _) => Observation::new(&self.verify(place).await?.output),
             (Runner::Fused(first, second), _) => {
-                let own = |tool: &Offered| {
-                    let mut own = arguments.clone();
-                    own.retain(|name, _| tool.contract.parameters["properties"].get(name).is_some());
-                    own
-                };
-                let before = Box::pin(self.run(first, place, &own(first))).await?;
-                if before.is_hint || before.ends {
-                    return Ok(before);
-                }
-                let after = Box::pin(self.run(second, before.place.as_ref().unwrap_or(place), &own(second))).await?;
-                match after.is_hint {
-                    true => after,
-                    false => Observation {
-                        text: format!("{}\n{}", before.text, after.text),
-                        place: after.place.or(before.place),
-                        ..after
-                    },
-                }
+                Box::pin(self.run_both([first, second], place, arguments, chance)).await?
             }
             _ => return Err(bad_input(format!("`{}` is not for the harness to run", offered.name()))),
         };
-        let place = observation.place.filter(|_| offered.contract.effect != Effect::ReadOnly);
-        Ok(Observation { place, ..observation })
+        if offered.contract.effect == Effect::ReadOnly {
+            observation.place = None;
+        }
+        Ok(observation)
+    }
+
+    async fn run_both(
+        &self,
+        [first, second]: [&Offered; 2],
+        place: &Place,
+        arguments: &Table,
+        chance: Option<u64>,
+    ) -> Result<Observation> {
+        let own = |tool: &Offered| {
+            let mut own = arguments.clone();
+            own.retain(|name, _| tool.contract.parameters["properties"].get(name).is_some());
+            own
+        };
+        let before = self.run(first, place, &own(first), chance).await?;
+        if before.is_hint || before.ends {
+            return Ok(before);
+        }
+        let between = before.place.as_ref().unwrap_or(place);
+        let mut after = self.run(second, between, &own(second), chance.map(|seed| seed.wrapping_add(1))).await?;
+        after.by_chance |= before.by_chance;
+        if !after.is_hint {
+            after.text = format!("{}\n{}", before.text, after.text);
+            after.place = after.place.or(before.place);
+        }
+        Ok(after)
     }
 
     fn attempts(&self, action: &str) -> usize {
         if let Some(Entry::Intent { attempt, .. }) = self.journal.get("intent", action) { attempt } else { 0 }
     }
 
-    async fn arrive(
-        &self,
-        state: &State,
-        call: &ToolCall,
-        Observation { text, place, ends, .. }: Observation,
-    ) -> Result<State> {
-        let place = place.unwrap_or_else(|| state.place.clone());
-        let (verdict, halt) = (self.verify(&place).await?, ends.then_some(Halt::Finished));
-        Ok(State { verdict, place, halt, ..state.after(call.clone(), text, true) })
+    async fn arrive(&self, state: &State, call: &ToolCall, observation: Observation) -> Result<State> {
+        let place = observation.place.unwrap_or_else(|| state.place.clone());
+        let fate = if observation.by_chance { Fate::Imagined } else { Fate::Made };
+        Ok(State {
+            verdict: self.verify(&place).await?,
+            place,
+            halt: observation.ends.then_some(Halt::Finished),
+            ..state.after(call.clone(), observation.text, fate)
+        })
     }
 
     /// The user's answer, asked for once. Without one, the question comes back.
-    pub(crate) async fn consult(&self, kind: &str, about: &str, preview: String) -> Result<Result<bool, Question>> {
-        let (id, question) = (format!("{kind}-{about}"), Question { kind: kind.into(), preview });
+    pub(crate) async fn consult(
+        &self,
+        kind: QuestionKind,
+        about: &str,
+        preview: String,
+    ) -> Result<Result<bool, Question>> {
+        let id = format!("{}-{about}", kind.name());
+        let question = Question { kind, preview };
         if let Some(Entry::Answer { yes, .. }) = self.journal.get("answer", &id) {
             return Ok(Ok(yes));
         }
@@ -248,33 +301,38 @@ impl Harness {
         let mut committed = self.committed.lock().await;
         let commits = committed.entry(call.to_string()).or_default();
         commits.asked += 1;
-        let (action, turn) = (digest(format!("{call} {}", commits.asked)), state.digest());
+        let action = digest(format!("{call} {}", commits.asked));
         let repeat = if commits.approved > 0 { "\nThis run has already made the same call." } else { "" };
         let is_own = self.toolbox.get(&call.tool).is_some_and(|tool| matches!(tool.runner, Runner::Environment));
-        let approval = match is_own && self.environment.branching() == Branching::Never {
-            true => Ok(true),
-            false => self.consult("approve", &action, format!("{call}{repeat}")).await?,
+        let approval = if is_own && self.environment.branching() == Branching::Never {
+            Ok(true)
+        } else {
+            self.consult(QuestionKind::Approve, &action, format!("{call}{repeat}")).await?
         };
         match approval {
             Ok(true) => commits.approved += 1,
-            Ok(false) => return Ok(Ok(state.after(call.clone(), DECLINED.into(), false))),
+            Ok(false) => {
+                return Ok(Ok(state.after(call.clone(), "The user declined this call.".into(), Fate::Declined)));
+            }
             Err(question) => return Ok(Err(question)),
         }
         self.effects.fetch_add(1, Relaxed);
         loop {
             if let (attempt @ 1.., None) = (self.attempts(&action), self.journal.get("result", &action)) {
-                match self.consult("outcome", &format!("{action}-{attempt}"), call.to_string()).await? {
-                    Ok(true) => {
-                        let (turn, action, output) =
-                            (turn.clone(), action.clone(), "It was done; its output is lost.".into());
-                        let changes = Changes::new();
-                        self.journal.write(Entry::Result { turn, action, attempt, output, changes, ends: false })?;
-                    }
+                match self.consult(QuestionKind::Outcome, &format!("{action}-{attempt}"), call.to_string()).await? {
+                    Ok(true) => self.journal.write(Entry::Result {
+                        turn: state.digest(),
+                        action: action.clone(),
+                        attempt,
+                        output: "It was done; its output is lost.".into(),
+                        changes: Changes::new(),
+                        ends: false,
+                    })?,
                     Ok(false) => {}
                     Err(question) => return Ok(Err(question)),
                 }
             }
-            if let Some(next) = self.execute(&turn, &action, state, call).await? {
+            if let Some(next) = self.execute(&action, state, call, None).await? {
                 return Ok(Ok(next));
             }
         }

@@ -6,27 +6,29 @@
 use std::collections::HashMap;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::sync::Arc;
 
-use branchwise_input::{LineWriter, Lock, at, digest, lock, read_lines, unknown_format};
+use branchwise_input::{LineWriter, Lock, at, digest, lock, read_lines, replace_private_file, unknown_format};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::workspace::{Changes, File, Patch};
-use crate::{Effect, Outcome, Result, ToolCall, Verdict, bad_input};
+use crate::{Changes, Effect, Outcome, Patch, Result, Terms, ToolCall, Verdict, bad_input};
 
-pub(crate) const FORMAT: u64 = 1;
+/// The format of a journal and of the files beside it.
+pub const JOURNAL_FORMAT: u64 = 1;
+/// The file beside a journal that has its run's changes.
+pub const DIFF_FILE: &str = "changes.diff";
 const LOCK: &str = ".lock";
 const FILE: &str = "journal.jsonl";
-pub(crate) const DIFF: &str = "changes.diff";
-pub(crate) const OUTCOME: &str = "outcome.json";
-/// A file of this size is stored once, and named by its digest after that.
-const STORED_ONCE_BYTES: usize = 4096;
+const OUTCOME: &str = "outcome.json";
+/// The key of a changed part that stands for one which the journal already has.
+const SAME_AS: &str = "same_as";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(tag = "entry", rename_all = "snake_case")]
 pub(crate) enum Entry {
-    /// `task` is all that a resumed run must share, and `workspace` is a digest of its files.
+    /// `task` is all that a resumed run must share, and `workspace` is a digest of its first place.
     Start {
         format: u64,
         run: String,
@@ -72,7 +74,7 @@ pub(crate) enum Entry {
     },
     /// The run ended without one. The user may now mend what the verifier needs, so earlier verdicts are not reused.
     GaveUp,
-    /// The intent to write to the user's folder.
+    /// The intent to make the result real.
     Apply {
         outcome: Box<Outcome>,
         patch: Patch,
@@ -83,13 +85,13 @@ pub(crate) enum Entry {
 }
 
 impl Entry {
-    fn files(&mut self) -> impl Iterator<Item = &mut File> {
+    fn changed_parts(&mut self) -> impl Iterator<Item = &mut Arc<Value>> {
         let changes = match self {
             Self::Result { changes, .. } => Some(changes),
             Self::Verified { patch, .. } | Self::Apply { patch, .. } => Some(&mut patch.changes),
             _ => None,
         };
-        changes.into_iter().flat_map(|changes| changes.values_mut().flatten())
+        changes.into_iter().flat_map(|changes| changes.values_mut())
     }
 
     fn key(&self) -> (&'static str, &str) {
@@ -107,27 +109,72 @@ impl Entry {
     }
 }
 
+/// The large parts that a journal holds, by their digests.
+struct Stored {
+    parts: HashMap<String, Arc<Value>>,
+    digest_of: fn(&Value) -> Option<String>,
+}
+
+impl Stored {
+    fn new(terms: &Terms) -> Self {
+        Self { parts: HashMap::new(), digest_of: terms.digest_of }
+    }
+
+    /// The entry as it is written: a part that is already stored is only named.
+    fn packed(&mut self, entry: &mut Entry) -> Entry {
+        let mut packed = entry.clone();
+        for (part, written) in entry.changed_parts().zip(packed.changed_parts()) {
+            let Some(digest) = (self.digest_of)(part) else { continue };
+            if self.parts.contains_key(&digest) {
+                *written = Arc::new(json!({SAME_AS: digest}));
+            }
+            *part = self.parts.entry(digest).or_insert_with(|| part.clone()).clone();
+        }
+        packed
+    }
+
+    /// A journal's entries, with the parts that they only name put in.
+    fn read(&mut self, path: &Path) -> Result<Vec<Entry>> {
+        let mut entries = read_lines(path)?.collect::<Result<Vec<Entry>, _>>()?;
+        for part in entries.iter_mut().flat_map(Entry::changed_parts) {
+            if let Some(digest) = part[SAME_AS].as_str() {
+                let missing = || bad_input(format!("{} is damaged: it names a file that it lacks", path.display()));
+                *part = self.parts.get(digest).cloned().ok_or_else(missing)?;
+            } else if let Some(digest) = (self.digest_of)(part) {
+                self.parts.insert(digest, part.clone());
+            }
+        }
+        Ok(entries)
+    }
+}
+
+struct OnDisk {
+    writer: LineWriter,
+    stored: Stored,
+    _lock: Lock,
+}
+
 /// The default is one that is kept only in memory.
 #[derive(Default)]
 pub(crate) struct Journal {
-    file: Option<(Mutex<LineWriter>, Lock)>,
+    file: Option<Mutex<OnDisk>>,
     /// The latest entry of each kind and id.
     entries: Mutex<HashMap<(&'static str, String), Entry>>,
-    /// The large files that it holds, by their digests.
-    stored: Mutex<HashMap<String, File>>,
 }
 
 impl Journal {
     /// Opens the journal in a folder. One of the same task on other files is set aside, unless an effect could be
     /// repeated by that, and its verified result is handed over.
-    pub(crate) fn open(folder: &Path, task: &Value, workspace: &str) -> Result<(Self, Option<Entry>)> {
-        check_ours(folder)?;
-        let (path, _lock) = (folder.join(FILE), lock(&folder.join(LOCK), folder.display())?);
+    pub(crate) fn open(folder: &Path, task: &Value, workspace: &str, terms: &Terms) -> Result<(Self, Option<Entry>)> {
+        check_ours(folder, terms)?;
+        let path = folder.join(FILE);
+        let lock = lock(&folder.join(LOCK), folder.display())?;
         let first = read_lines::<Value>(&path)?.next().transpose()?;
-        if let Some(found) = first.map(|first| first["format"].clone()).filter(|found| *found != FORMAT) {
-            return Err(unknown_format(&path, "journal", found, FORMAT).into());
+        if let Some(found) = first.map(|first| first["format"].clone()).filter(|found| *found != JOURNAL_FORMAT) {
+            return Err(unknown_format(&path, "journal", found, JOURNAL_FORMAT).into());
         }
-        let mut entries = read_entries(&path)?;
+        let mut stored = Stored::new(terms);
+        let mut entries = stored.read(&path)?;
         let mut earlier = None;
         if let Some(Entry::Start { task: old, workspace: files, .. }) = entries.first() {
             if let Some((key, was)) = old.as_object().into_iter().flatten().find(|(key, was)| task[key] != **was) {
@@ -151,32 +198,38 @@ impl Journal {
                 }
                 _ => {
                     set_aside(folder)?;
+                    stored.parts.clear();
                     earlier = entries.drain(..).rev().find(|entry| matches!(entry, Entry::Verified { .. }));
                 }
             }
         }
-        let journal = Self::new(&path, _lock)?;
+        let journal = Self::new(&path, stored, lock)?;
         if entries.is_empty() {
             let run = digest(json!([task, workspace, format!("{:?}", std::time::SystemTime::now())]).to_string());
-            journal.write(Entry::Start { format: FORMAT, run, task: task.clone(), workspace: workspace.into() })?;
+            journal.write(Entry::Start {
+                format: JOURNAL_FORMAT,
+                run,
+                task: task.clone(),
+                workspace: workspace.into(),
+            })?;
         }
         entries.into_iter().for_each(|entry| journal.remember(entry));
         Ok((journal, earlier))
     }
 
     /// Opens the journal only to add to it.
-    pub(crate) fn append_to(folder: &Path) -> Result<Self> {
-        let _lock = lock(&folder.join(LOCK), folder.display())?;
-        let journal = Self::new(&folder.join(FILE), _lock)?;
-        read_entries(&folder.join(FILE))?.into_iter().for_each(|entry| journal.remember(entry));
-        Ok(journal)
+    fn append_to(folder: &Path, terms: &Terms) -> Result<Self> {
+        let lock = lock(&folder.join(LOCK), folder.display())?;
+        let mut stored = Stored::new(terms);
+        stored.read(&folder.join(FILE))?;
+        Self::new(&folder.join(FILE), stored, lock)
     }
 
-    fn new(path: &Path, lock: Lock) -> Result<Self> {
-        let writer = Mutex::new(LineWriter::open(path.into())?);
+    fn new(path: &Path, stored: Stored, lock: Lock) -> Result<Self> {
+        let writer = LineWriter::open(path.into())?;
         // Some file systems have no permissions.
         let _ = std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o600));
-        Ok(Self { file: Some((writer, lock)), ..Self::default() })
+        Ok(Self { file: Some(Mutex::new(OnDisk { writer, stored, _lock: lock })), ..Self::default() })
     }
 
     pub(crate) fn get(&self, kind: &'static str, id: &str) -> Option<Entry> {
@@ -189,26 +242,19 @@ impl Journal {
     }
 
     /// When this returns, the entry would survive a loss of power.
-    pub(crate) fn write(&self, entry: Entry) -> Result<()> {
-        let Some((writer, _)) = &self.file else {
-            self.remember(entry);
-            return Ok(());
-        };
-        let mut writer = writer.lock();
-        let mut written = entry.clone();
-        for file in written.files().filter(|file| self.stored.lock().contains_key(&file.digest)) {
-            *file = File::reference(file.digest.clone());
+    pub(crate) fn write(&self, mut entry: Entry) -> Result<()> {
+        if let Some(file) = &self.file {
+            let OnDisk { writer, stored, .. } = &mut *file.lock();
+            writer.append([stored.packed(&mut entry)])?;
+            writer.sync()?;
         }
-        writer.append([written])?;
-        writer.sync()?;
         self.remember(entry);
         Ok(())
     }
 
-    fn remember(&self, mut entry: Entry) {
-        let large = entry.files().filter(|file| file.bytes.len() >= STORED_ONCE_BYTES);
-        self.stored.lock().extend(large.map(|file| (file.digest.clone(), file.clone())));
-        let ((kind, id), mut entries) = (entry.key(), self.entries.lock());
+    fn remember(&self, entry: Entry) {
+        let (kind, id) = entry.key();
+        let mut entries = self.entries.lock();
         if matches!(entry, Entry::GaveUp) {
             entries.retain(|_, old| !matches!(old, Entry::Verdict { .. }));
         }
@@ -217,38 +263,50 @@ impl Journal {
 }
 
 /// Fails if a run would write over files that are not an agent's.
-fn check_ours(folder: &Path) -> Result<()> {
-    let foreign =
-        [DIFF, OUTCOME, "report.html", crate::finished::UNDO].into_iter().find(|name| folder.join(name).exists());
-    let has_journal = [FILE, "journal-1.jsonl"].iter().any(|name| folder.join(name).exists());
-    match foreign.filter(|_| !has_journal) {
+fn check_ours(folder: &Path, terms: &Terms) -> Result<()> {
+    if [FILE, "journal-1.jsonl"].iter().any(|name| folder.join(name).exists()) {
+        return Ok(());
+    }
+    match [DIFF_FILE, OUTCOME, "report.html"].iter().chain(terms.files).find(|name| folder.join(name).exists()) {
         Some(name) => Err(bad_input(format!("{} has a {name} but no {FILE}: choose another folder", folder.display()))),
         None => Ok(()),
     }
-}
-
-/// The entries, with the files that they only name put in.
-fn read_entries(path: &Path) -> Result<Vec<Entry>> {
-    let (mut entries, mut known) = (read_lines(path)?.collect::<Result<Vec<Entry>, _>>()?, HashMap::new());
-    for file in entries.iter_mut().flat_map(Entry::files) {
-        if file.is_reference {
-            let missing = || bad_input(format!("{} is damaged: it names a file that it lacks", path.display()));
-            *file = known.get(&file.digest).cloned().ok_or_else(missing)?;
-        } else {
-            known.insert(file.digest.clone(), file.clone());
-        }
-    }
-    Ok(entries)
 }
 
 /// Gives a run's files the next free number, as in `journal-1.jsonl`. The journal goes last, so a kill loses nothing.
 fn set_aside(folder: &Path) -> Result<()> {
     let numbered = |name: &str, number: usize| folder.join(name.replace('.', &format!("-{number}.")));
     let number = (1..).find(|&number| !numbered(FILE, number).exists()).unwrap_or_default();
-    for (path, name) in [DIFF, OUTCOME, FILE].map(|name| (folder.join(name), name)) {
+    for (path, name) in [DIFF_FILE, OUTCOME, FILE].map(|name| (folder.join(name), name)) {
         if path.exists() {
             std::fs::rename(&path, numbered(name, number)).map_err(at(format!("cannot move {}", path.display())))?;
         }
     }
     Ok(())
+}
+
+impl Outcome {
+    pub(crate) fn save(&self) -> Result<()> {
+        let mut stored = json!(self);
+        stored["format"] = JOURNAL_FORMAT.into();
+        replace_private_file(&self.folder.join(DIFF_FILE), &self.diff)?;
+        Ok(replace_private_file(&self.folder.join(OUTCOME), format!("{stored:#}\n"))?)
+    }
+
+    /// As the journal keeps it, beside the patch.
+    pub(crate) fn without_diff(&self) -> Box<Self> {
+        Box::new(Self { diff: String::new(), ..self.clone() })
+    }
+}
+
+/// Has `apply` make a run's result real, between an entry in its journal before and one after. If the process is killed
+/// meanwhile, the next run of the same task gives the patch back as [`unapplied`](crate::Finished::unapplied).
+pub fn hand_over(outcome: &mut Outcome, patch: Patch, terms: &Terms, apply: impl FnOnce() -> Result<()>) -> Result<()> {
+    let journal = Journal::append_to(&outcome.folder, terms)?;
+    journal.write(Entry::Apply { outcome: outcome.without_diff(), patch })?;
+    let applied = apply();
+    journal.write(Entry::Applied { done: applied.is_ok() })?;
+    outcome.applied = applied.is_ok();
+    applied?;
+    outcome.save()
 }

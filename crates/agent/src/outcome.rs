@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use branchwise_lm::Meter;
 use serde::{Deserialize, Serialize};
 
-use crate::{Question, State, Subtask, Turn};
+use crate::{Question, State, Turn};
 
 /// Why an agent stopped.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,8 +42,20 @@ pub struct Trace {
     pub name: String,
     /// Its tree, in which an action is the model's reply.
     pub search: branchwise_search::Outcome<State, String>,
+    /// The number under which its root's requests are filed.
+    pub first_node: usize,
     /// Its cost, with its prompts and replies.
     pub meter: Meter,
+}
+
+/// One step of a plan.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Subtask {
+    /// What to do.
+    pub goal: String,
+    /// The numbers, from 1, of the earlier steps that must be over first.
+    pub after: Vec<usize>,
 }
 
 /// How a run ended, and its best state.
@@ -57,10 +69,10 @@ pub struct Outcome {
     pub answer: Option<String>,
     /// What the best state changes, as a unified diff.
     pub diff: String,
-    /// The files that it deletes.
+    /// What it deletes.
     #[serde(default)]
     pub deleted: Vec<String>,
-    /// Whether that has been written to the workspace.
+    /// Whether that has been written to the real thing.
     pub applied: bool,
     /// What the verifier said of the best state.
     pub verifier_output: String,

@@ -1,32 +1,22 @@
 //! Plan and execute: the model writes steps with their dependencies, and workers carry them out.
 
 use branchwise_input::digest;
-use branchwise_lm::{Constraint, Sampling};
+use branchwise_lm::{Constraint, Origin, Sampling};
 use futures::future::try_join_all;
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::asker::Asker;
+use crate::assignment::{Assignment, Reached};
 use crate::budget::Budget;
 use crate::context::{Context, compact};
 use crate::harness::Harness;
-use crate::pursuit::{Assignment, Reached, pursue};
+use crate::pursuit::pursue;
 use crate::role::Role;
 use crate::state::Halt;
 use crate::tools::{Menu, Runner};
-use crate::{Branching, Result, State, Stop, Turn};
+use crate::{Branching, QuestionKind, Result, State, Stop, Subtask, Turn};
 
 const MAX_STEPS: usize = 6;
-
-/// One step of a plan.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Subtask {
-    /// What to do.
-    pub goal: String,
-    /// The numbers, from 1, of the earlier steps that must be over first.
-    pub after: Vec<usize>,
-}
 
 fn spell(plan: &[Subtask]) -> String {
     let line = |(step, number): (&Subtask, usize)| match &step.after[..] {
@@ -44,13 +34,15 @@ pub(crate) async fn run(
     start: State,
     plans: &mut Vec<Vec<Subtask>>,
 ) -> Result<Reached> {
-    let (mut state, mut best, mut notes) = (start.clone(), start, harness.memories.clone());
+    let mut state = start.clone();
+    let mut best = start;
+    let mut notes = harness.memories.clone();
     let role = &Role::step_of_plan(harness).await?;
     for round in 1..=harness.settings.replans + 1 {
         if best.verdict.passed || budget.spent().is_some() {
             break;
         }
-        let plan = match write(harness, role, budget, &state, &notes, round).await? {
+        let plan = match Origin::new(0, "plan").of(write(harness, role, budget, &state, &notes, round)).await? {
             Ok(plan) => plan,
             Err(fault) => {
                 notes.push(format!("A plan was refused: {fault}."));
@@ -58,7 +50,7 @@ pub(crate) async fn run(
             }
         };
         plans.push(plan.clone());
-        match harness.consult("plan", &digest(format!("{round} {}", spell(&plan))), spell(&plan)).await? {
+        match harness.consult(QuestionKind::Plan, &digest(format!("{round} {}", spell(&plan))), spell(&plan)).await? {
             Ok(false) => {
                 notes.push(format!("The user rejected this plan:\n{}", spell(&plan)));
                 continue;
@@ -84,8 +76,9 @@ pub(crate) async fn run(
         notes.push(format!("This plan was carried out, and the check still fails:\n{}", spell(&plan)));
     }
     if !harness.environment.has_verifier() {
-        let (role, goal) = (&Role::lead(harness).await?, &harness.settings.goal);
-        let assignment = Assignment { name: "answer", goal, earlier: "", role, budget, account: None };
+        let role = &Role::lead(harness).await?;
+        let goal = &harness.settings.goal;
+        let assignment = Assignment { name: "answer", goal, earlier: "", role, budget, within: None };
         return pursue(harness, &assignment, state).await;
     }
     let stop = if best.verdict.passed { Stop::Verified } else { budget.spent().unwrap_or(Stop::Exhausted) };
@@ -150,15 +143,16 @@ async fn carry_out(
 ) -> Result<Reached> {
     let mut waiting: Vec<_> = (1..=plan.len()).collect();
     while !waiting.is_empty() && !state.verdict.passed && budget.spent().is_none() {
-        let mut ready: Vec<_> =
-            waiting.iter().copied().filter(|it| plan[it - 1].after.iter().all(|it| !waiting.contains(it))).collect();
+        let mut ready: Vec<_> = waiting
+            .iter()
+            .copied()
+            .filter(|number| plan[number - 1].after.iter().all(|needed| !waiting.contains(needed)))
+            .collect();
         if harness.environment.branching() == Branching::Never {
             ready.truncate(1);
         }
-        let (start, slices) = (
-            State::new(state.place.clone(), state.verdict.clone()),
-            Vec::from_iter(ready.iter().map(|_| budget.slice(waiting.len()))),
-        );
+        let start = State::new(state.place.clone(), state.verdict.clone());
+        let slices = Vec::from_iter(ready.iter().map(|_| budget.slice(waiting.len())));
         let done: Vec<_> = state
             .turns()
             .filter(|turn| turn.executed || turn.call.arguments.contains_key("answer"))
@@ -167,16 +161,17 @@ async fn carry_out(
         let earlier = &if done.is_empty() { String::new() } else { format!("\n\nDone so far:\n{}", done.join("\n")) };
         let mut workers = Vec::new();
         for (&number, budget) in ready.iter().zip(&slices) {
-            let (start, name) = (start.clone(), format!("plan {round}, step {number}"));
+            let start = start.clone();
+            let name = format!("plan {round}, step {number}");
             let goal = format!("{}\n\nYour step of the plan: {}", harness.settings.goal, plan[number - 1].goal);
             workers.push(async move {
-                pursue(harness, &Assignment { name: &name, goal: &goal, earlier, role, budget, account: None }, start)
+                pursue(harness, &Assignment { name: &name, goal: &goal, earlier, role, budget, within: None }, start)
                     .await
             });
         }
         for (number, reached) in ready.into_iter().zip(try_join_all(workers).await?) {
             let is_over = reached.state.halt == Some(Halt::Finished)
-                && reached.state.turns().next_back().is_some_and(|it| it.executed);
+                && reached.state.turns().next_back().is_some_and(|turn| turn.executed);
             if reached.question.is_some() || reached.state.verdict.passed || is_over {
                 state.history.extend(reached.state.history.clone());
                 return Ok(Reached { state: State { history: state.history, ..reached.state }, ..reached });
@@ -187,7 +182,7 @@ async fn carry_out(
             } else {
                 // Its changes are dropped, but what cannot be taken back has happened, and its next try is told so.
                 let lasts = |turn: &Turn| turn.executed && harness.toolbox.is_irreversible(&turn.call);
-                state.history.extend(reached.state.history.into_iter().filter(|step| lasts(&step.0)));
+                state.history.extend(reached.state.history.into_iter().filter(|step| lasts(&step.turn)));
             }
         }
         state.verdict = harness.verify(&state.place).await?;

@@ -1,45 +1,19 @@
-//! The loop around an agent's searches, which makes the irreversible calls between them.
+//! The loop around an agent's searches. Between them it does what cannot be taken back: irreversible calls, and those
+//! that draw on the real episode's chance.
 
-use branchwise_lm::Origin;
-use branchwise_search::{self as search, Select, seed_for};
+use branchwise_search::{self as search, Select, Settings, seed_for};
 use futures::future::BoxFuture;
 
-use crate::asker::{Account, Asker};
-use crate::budget::Budget;
+use crate::asker::Asker;
+use crate::assignment::{Assignment, Reached};
 use crate::episode::Episode;
 use crate::harness::Harness;
-use crate::role::{Kind, Role};
-use crate::state::Halt;
-use crate::{Branching, Question, Result, State, Stop, Strategy, Trace};
+use crate::role::Kind;
+use crate::state::{Fate, Halt};
+use crate::tools::Runner;
+use crate::{Branching, Result, State, Stop, Strategy, Trace};
 
-/// What one agent, or one worker, is after.
-pub(crate) struct Assignment<'a> {
-    /// Distinct within a run.
-    pub(crate) name: &'a str,
-    pub(crate) goal: &'a str,
-    /// What other workers did before it.
-    pub(crate) earlier: &'a str,
-    pub(crate) role: &'a Role,
-    pub(crate) budget: &'a Budget<'a>,
-    /// That of the search within which it runs, if it does.
-    pub(crate) account: Option<&'a Account>,
-}
-
-/// Where an assignment ended.
-pub(crate) struct Reached {
-    pub(crate) state: State,
-    pub(crate) stop: Stop,
-    pub(crate) question: Option<Question>,
-}
-
-impl Reached {
-    pub(crate) fn asking(state: State, question: Question) -> Self {
-        let stop = if question.kind == "outcome" { Stop::UnknownOutcome } else { Stop::NeedsApproval };
-        Self { state, stop, question: Some(question) }
-    }
-}
-
-/// Searches. If the best that a search finds is an irreversible call, makes that call and searches on from there.
+/// Searches, makes the chosen path real as far as it is not, and searches on from there.
 /// The future is boxed, since a supervisor's step pursues a worker's assignment.
 pub(crate) fn pursue<'a>(
     harness: &'a Harness,
@@ -47,27 +21,55 @@ pub(crate) fn pursue<'a>(
     mut start: State,
 ) -> BoxFuture<'a, Result<Reached>> {
     Box::pin(async move {
-        let (budget, is_lead) = (assignment.budget, assignment.role.kind == Kind::Lead);
+        let budget = assignment.budget;
         let opening = harness.environment.describe(&start.place, &start.verdict)? + assignment.earlier;
+        let is_real = harness.environment.branching() == Branching::Never;
         let mut furthest = start.clone();
-        for round in 1.. {
+        let mut expansions = 0;
+        let mut round = 0;
+        loop {
+            round += 1;
+            let Some(settings) = next_search(harness, assignment, &start, expansions)? else {
+                return Ok(Reached { state: start, stop: budget.spent().unwrap_or(Stop::Exhausted), question: None });
+            };
+            let may_go_back = assignment.role.kind == Kind::Lead
+                && !is_real
+                && settings.select.is_none_or(|select| select == Select::BestReward);
             let name =
                 if round == 1 { assignment.name.to_owned() } else { format!("{}, part {round}", assignment.name) };
-            let trace = search_once(harness, assignment, name, &opening, &start).await?;
-            let states = || trace.search.tree.states().map(|it| it.1);
-            let mut state = trace.search.state().clone();
-            let repeating = states().next_back().is_some_and(|it| it.halt == Some(Halt::Repeating));
-            furthest = states().fold(&furthest, |old, new| if new.is_better_than(old) { new } else { old }).clone();
-            if harness.environment.branching() == Branching::Never {
-                // Of the calls that it chose among, only one is made.
-                budget.give_back(states().filter(|it| it.halt == Some(Halt::Waiting)).count().saturating_sub(1));
+            let trace = search_once(harness, assignment, name, &opening, &start, settings).await?;
+            expansions += trace.search.expansions;
+            let states = || trace.search.tree.states().map(|(_, state)| state);
+            let is_repeating = states().next_back().is_some_and(|last| last.halt == Some(Halt::Repeating));
+            for state in states().filter(|state| state.first_imagined().is_none()) {
+                if state.is_better_than(&furthest) {
+                    furthest = state.clone();
+                }
             }
-            if assignment.account.is_none() {
+            if is_real {
+                // Of the calls that it chose among, only one is made.
+                budget.give_back(states().filter(|state| state.halt == Some(Halt::Waiting)).count().saturating_sub(1));
+            }
+            let mut state = trace.search.state().clone();
+            if !state.verdict.passed && state.halt.is_none() && state.first_imagined().is_none() {
+                // Its copies were unlucky, but only taking a chance can lead on.
+                state = states().find(|state| state.first_imagined().is_some()).cloned().unwrap_or(state);
+            }
+            if assignment.within.is_none() {
                 harness.log.lock().traces.push(trace);
+                if let Some(first) = state.first_imagined() {
+                    state = play_for_real(harness, &state, first).await?;
+                    // What lay before a real draw cannot be gone back to.
+                    furthest = state.clone();
+                    if state.halt.is_none() && !state.verdict.passed {
+                        start = state;
+                        continue;
+                    }
+                }
             }
 
             if state.halt == Some(Halt::Waiting) {
-                let call = state.history.pop().map(|waiting| waiting.0.call.clone()).unwrap_or_default();
+                let call = state.history.pop().map(|waiting| waiting.turn.call.clone()).unwrap_or_default();
                 state = match harness.commit(&state, &call).await? {
                     Ok(next) if next.halt.is_none() => {
                         start = next;
@@ -81,13 +83,34 @@ pub(crate) fn pursue<'a>(
                 Some(Halt::Asking(question)) => return Ok(Reached::asking(state.clone(), question.clone())),
                 _ if state.verdict.passed => Stop::Verified,
                 Some(Halt::Finished) if !harness.environment.has_verifier() => Stop::Answered,
-                _ => budget.spent().unwrap_or(if repeating { Stop::Cycle } else { Stop::Exhausted }),
+                _ => budget.spent().unwrap_or(if is_repeating { Stop::Cycle } else { Stop::Exhausted }),
             };
-            let state = if is_lead && furthest.is_better_than(&state) { furthest } else { state };
+            let state = if may_go_back && furthest.is_better_than(&state) { furthest } else { state };
             return Ok(Reached { state, stop, question: None });
         }
-        unreachable!("the rounds do not end by themselves")
     })
+}
+
+/// The settings of the search from a state. `None` if the earlier searches have spent its depth or its expansions.
+fn next_search(
+    harness: &Harness,
+    assignment: &Assignment<'_>,
+    start: &State,
+    expansions: usize,
+) -> Result<Option<Settings>> {
+    let agent = &harness.settings;
+    let steps = assignment.budget.steps_left();
+    let mut settings = match &agent.search {
+        _ if assignment.role.kind != Kind::Lead => return agent.search_of(Strategy::React, steps).map(Some),
+        None => return agent.search_of(agent.strategy, steps).map(Some),
+        Some(given) => given.clone(),
+    };
+    settings.expansions = settings.expansions.map(|budget| budget.saturating_sub(expansions));
+    // Reflexion's depth is that of one attempt.
+    if agent.strategy != Strategy::Reflexion {
+        settings.depth = settings.depth.map(|limit| limit.saturating_sub(start.history.len()));
+    }
+    Ok((settings.expansions != Some(0) && settings.depth != Some(0)).then_some(settings))
 }
 
 /// One search, whose path leads to the state to go on from.
@@ -97,52 +120,61 @@ async fn search_once(
     name: String,
     opening: &str,
     start: &State,
+    settings: Settings,
 ) -> Result<Trace> {
-    let (own, budget, is_lead) = (harness.account(), assignment.budget, assignment.role.kind == Kind::Lead);
-    let account = assignment.account.unwrap_or(&own);
+    let own_account = harness.account();
+    let account = assignment.within.map_or(&*own_account, |within| within.account);
     let mut attempt = account.attempt.clone();
-    attempt.settings = match is_lead {
-        true => harness.settings.search_for(budget.steps_left())?,
-        false => Strategy::React.search(budget.steps_left(), &harness.settings)?,
-    };
+    attempt.settings = settings;
     attempt.seed = seed_for(harness.settings.seed, &name);
-    attempt.keeps_interim_answers = false;
-    let asker = Asker { journal: &harness.journal, budget, account };
-    let episode = Episode::new(harness, assignment, asker, opening, start, &mut attempt.settings)?;
+    attempt.first_node = harness.next_first_node();
+    let asker = Asker { journal: &harness.journal, budget: assignment.budget, account };
+    let episode = Episode::new(harness, assignment, asker, opening, start, &mut attempt.settings, pursue)?;
     // Within another search, its requests are filed under that one's node.
-    let mut outcome = match Origin::current() {
+    let mut outcome = match assignment.within {
         Some(_) => search::search(&episode, &attempt.settings, attempt.seed).await?,
         None => attempt.search(&episode).await?,
     };
 
     // A search knows only that its problem asked it to stop.
     if outcome.stop == search::Stop::Tokens {
-        outcome.stop = match budget.spent() {
+        outcome.stop = match assignment.budget.spent() {
             Some(Stop::Steps) => search::Stop::Steps,
             Some(Stop::Seconds) => search::Stop::Seconds,
             Some(_) => search::Stop::Tokens,
             None => search::Stop::Finished,
         };
     }
+    Ok(Trace { name, search: outcome, first_node: attempt.first_node, meter: attempt.meter.clone() })
+}
 
-    let is_voted = !matches!(attempt.settings.selection(), Select::BestReward | Select::MostVisits);
-    if !(is_voted && outcome.state().answer.is_some()) {
-        let rank = |it: &State| {
-            let has_ended = it.halt.as_ref().is_some_and(|halt| *halt != Halt::Repeating);
-            let is_lost = it.halt == Some(Halt::Finished) && harness.environment.has_verifier();
-            (it.verdict.passed, has_ended && !is_lost, it.verdict.progress, it.approval)
+/// Makes a path's calls from the `first` imagined one in the real episode, for as long as they give what was imagined.
+async fn play_for_real(harness: &Harness, imagined: &State, first: usize) -> Result<State> {
+    harness.log.lock().has_left_its_trees = true;
+    let place = imagined.history[first].place.clone();
+    let mut real = State::new(place.clone(), harness.verify(&place).await?);
+    real.history = imagined.history[..first].into();
+    real.found_tools.clone_from(&imagined.found_tools);
+    for step in &imagined.history[first..] {
+        let call = &step.turn.call;
+        let is_of_environment =
+            harness.toolbox.get(&call.tool).is_some_and(|tool| !matches!(tool.runner, Runner::Test));
+        real = if step.turn.executed && is_of_environment {
+            harness.make(&real, call, None).await?
+        } else {
+            real.after(call.clone(), step.turn.result.clone(), step.fate)
         };
-        // A worker hands in where it ended, since its part alone may not show in the verdict. So does an agent that
-        // has nothing to go by.
-        let goes_by_steps = !harness.environment.has_verifier();
-        let is_better = |new: &State, old: &State| {
-            let is_further = goes_by_steps && new.halt != Some(Halt::Finished) && new.history.len() > old.history.len();
-            !is_lead || rank(new) > rank(old) || rank(new) == rank(old) && is_further
-        };
-        let (end, _) =
-            outcome.tree.states().fold((0, start), |best, next| if is_better(next.1, best.1) { next } else { best });
-        outcome.path = outcome.tree.path_to(end);
+        let is_as_imagined = real.turns().next_back().is_some_and(|turn| turn.result == step.turn.result);
+        if !is_as_imagined || real.halt.is_some() || real.verdict.passed {
+            return Ok(real);
+        }
     }
-    outcome.answer = outcome.state().answer.clone();
-    Ok(Trace { name, search: outcome, meter: account.attempt.meter.clone() })
+    // An answer, or a call that waits, stands if all that led to it has come true.
+    if imagined.history.last().is_some_and(|last| last.fate == Fate::NotMade) && imagined.halt != Some(Halt::Repeating)
+    {
+        real.halt.clone_from(&imagined.halt);
+        real.answer.clone_from(&imagined.answer);
+        real.pending.clone_from(&imagined.pending);
+    }
+    Ok(real)
 }

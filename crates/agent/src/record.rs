@@ -1,71 +1,52 @@
 //! An agent's searches as trees for a run folder or a report.
 
-use branchwise_search::{self as search, Action, Backup, Context, HookError, Outcome, Problem, Settings, Step};
-use branchwise_task::{Graded, Verdicts};
+use branchwise_search::{Backup, Outcome};
+use branchwise_task::{Graded, Grades, NodeRecord};
 use serde_json::json;
 
-use crate::{Result, State};
+use crate::{Environment, State, ToolCall, shorten};
 
-/// Each node has its last call, that call's result and any diff as notes.
-pub fn record(outcome: &Outcome<State, String>, backup: Backup, verdicts: &Verdicts) -> Graded {
-    let mut graded = Graded::new(outcome, backup, verdicts, State::to_string, String::clone);
-    for (id, node) in graded.tree.nodes.iter_mut().enumerate().skip(1) {
-        let Some((state, turn)) = outcome.tree.state(id).and_then(|state| Some((state, state.turns().next_back()?)))
-        else {
-            continue;
-        };
-        let notes = [
-            ("tool_call", format!("{:#}", json!(turn.call))),
-            ("result", turn.result.clone()),
-            ("diff", state.last_diff()),
+const SHOWN_DIFF_BYTES: usize = 100_000;
+/// The note with a node's last call, and that with all its calls if it made several.
+const LAST_CALL: &str = "tool_call";
+const ALL_CALLS: &str = "calls";
+
+/// Each node has its last call, that call's result and any diff as notes. `agent_in` finds the agent in a node's state.
+pub fn record<S>(
+    outcome: &Outcome<S, String>,
+    backup: Backup,
+    grades: &Grades,
+    environment: &dyn Environment,
+    agent_in: impl Fn(&S) -> Option<&State>,
+) -> Graded {
+    let in_words = |state: &S| agent_in(state).map(State::to_string).unwrap_or_default();
+    let mut graded = Graded::new(outcome, backup, grades, in_words, String::clone);
+    let state_at = |id| outcome.tree.state(id).and_then(&agent_in);
+    for (id, node) in graded.tree.nodes.iter_mut().enumerate() {
+        let (Some(before), Some(state)) = (node.parent.and_then(state_at), state_at(id)) else { continue };
+        let steps = &state.history[before.history.len()..];
+        let Some(last) = steps.last() else { continue };
+        let diff = environment.difference(&last.place, &state.place).diff;
+        let mut notes = vec![
+            (LAST_CALL, format!("{:#}", json!(last.turn.call))),
+            ("result", last.turn.result.clone()),
+            ("diff", shorten(&diff, SHOWN_DIFF_BYTES)),
         ];
-        node.notes.extend(notes.into_iter().filter(|note| !note.1.is_empty()).map(|(name, text)| (name.into(), text)));
+        if steps.len() > 1 {
+            notes.push((ALL_CALLS, steps.iter().map(|step| format!("{}\n", step.turn.call)).collect()));
+        }
+        node.notes
+            .extend(notes.into_iter().filter(|(_, text)| !text.is_empty()).map(|(name, text)| (name.into(), text)));
     }
-    graded.plan = outcome.state().turns().map(|turn| turn.call.to_string()).collect();
+    graded.answer = agent_in(outcome.state()).and_then(|state| state.answer_in(environment));
     graded
 }
 
-/// The steps to a state as a tree of one path.
-pub(crate) async fn as_chain(end: &State) -> Result<Outcome<State, String>> {
-    let mut settings = Settings::named("greedy")?;
-    settings.depth = None;
-    let mut outcome = search::search(&Chain(end), &settings, 0).await?;
-    outcome.path = outcome.tree.path_to(outcome.tree.nodes().len() - 1);
-    Ok(outcome)
-}
-
-struct Chain<'a>(&'a State);
-
-impl Chain<'_> {
-    /// The state after so many steps. Only the last has its verdict and its answer.
-    fn after(&self, steps: usize) -> State {
-        match self.0.history.get(steps) {
-            Some(next) => {
-                State { history: self.0.history[..steps].into(), ..State::new(next.1.clone(), Default::default()) }
-            }
-            None => self.0.clone(),
-        }
+/// The calls that a recorded node stands for.
+pub fn calls_at(node: &NodeRecord) -> Vec<String> {
+    if let Some(all) = node.notes.get(ALL_CALLS) {
+        return all.lines().map(str::to_owned).collect();
     }
-}
-
-impl Problem for Chain<'_> {
-    type State = State;
-    type Action = String;
-    type Key = ();
-
-    async fn initial(&self) -> Result<State, HookError> {
-        Ok(self.after(0))
-    }
-
-    async fn actions(&self, state: &State, _: Context) -> Result<Vec<Action<String>>, HookError> {
-        Ok(Vec::from_iter(
-            self.0.history.get(state.history.len()).map(|next| Action::new(next.0.call.to_string(), 0.0)),
-        ))
-    }
-
-    async fn step(&self, state: &State, _: &String, _: Context) -> Result<Step<State>, HookError> {
-        let next = self.after(state.history.len() + 1);
-        let (is_last, passed) = (next.history.len() == self.0.history.len(), next.verdict.passed);
-        Ok(Step::new(next).terminal(is_last).goal(passed))
-    }
+    let last = node.notes.get(LAST_CALL).and_then(|call| serde_json::from_str::<ToolCall>(call).ok());
+    Vec::from_iter(last.map(|call| call.to_string()))
 }

@@ -4,13 +4,9 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use crate::harness::Harness;
-use crate::tools::{Menu, Offered, Runner, object, phrase, text};
-use crate::{Contract, Effect, Result, State, Strategy, Worker};
-
-pub(crate) const FINISH: &str = "finish";
-/// In the rules of order, this stands for the time before any tool.
-pub(crate) const START: &str = "start";
+use crate::stage::Stage;
+use crate::tools::{FINISH, Menu, Offered, Runner, START};
+use crate::{Contract, Effect, Result, State, Strategy, Worker, object, phrase, text};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Kind {
@@ -33,8 +29,8 @@ pub(crate) struct Role {
 }
 
 impl Role {
-    pub(crate) async fn lead(harness: &Harness) -> Result<Self> {
-        let Harness { settings, toolbox, environment, .. } = harness;
+    pub(crate) async fn lead(stage: &Stage) -> Result<Self> {
+        let Stage { settings, toolbox, environment, .. } = stage;
         let task = || object(json!({"task": phrase(300)}), 1);
         let mut tools = toolbox.offered.clone();
         if settings.strategy == Strategy::Supervisor {
@@ -52,33 +48,35 @@ impl Role {
         }
         if !environment.has_verifier() {
             let answer = object(json!({"answer": environment.answer_schema()}), 1);
-            tools.push(finish(harness, "End the run with your answer.", answer)?);
+            tools.push(finish(stage, "End the run with your answer.", answer)?);
         }
-        Self::new(harness, Kind::Lead, &settings.policy, tools).await
+        Self::new(stage, Kind::Lead, &settings.policy, tools).await
     }
 
-    pub(crate) async fn step_of_plan(harness: &Harness) -> Result<Self> {
-        let ending = match harness.environment.has_verifier() {
-            true => finish(harness, "End your step of the plan.", object(json!({}), 0))?,
-            false => report(harness)?,
+    pub(crate) async fn step_of_plan(stage: &Stage) -> Result<Self> {
+        let ending = if stage.environment.has_verifier() {
+            finish(stage, "End your step of the plan.", object(json!({}), 0))?
+        } else {
+            report(stage)?
         };
-        let tools = harness.toolbox.offered.iter().cloned().chain([ending]).collect();
-        Self::new(harness, Kind::StepOfPlan, &harness.settings.policy, tools).await
+        let tools = stage.toolbox.offered.iter().cloned().chain([ending]).collect();
+        Self::new(stage, Kind::StepOfPlan, &stage.settings.policy, tools).await
     }
 
-    pub(crate) async fn worker(harness: &Harness, worker: &Worker) -> Result<Self> {
-        let mut tools = harness.toolbox.offered.clone();
+    pub(crate) async fn worker(stage: &Stage, worker: &Worker) -> Result<Self> {
+        let mut tools = stage.toolbox.offered.clone();
         tools.retain(|tool| worker.tools.as_ref().is_none_or(|own| own.iter().any(|name| name == tool.name())));
-        tools.push(report(harness)?);
-        Self::new(harness, Kind::Worker, worker.model.as_ref().unwrap_or(&harness.settings.policy), tools).await
+        tools.push(report(stage)?);
+        Self::new(stage, Kind::Worker, worker.model.as_ref().unwrap_or(&stage.settings.policy), tools).await
     }
 
-    async fn new(harness: &Harness, kind: Kind, model: &str, tools: Vec<Arc<Offered>>) -> Result<Self> {
-        let (mut all, mut shown) = (Menu(tools.clone()), Menu(tools));
-        let catalogue = harness.toolbox.catalogue.as_ref();
+    async fn new(stage: &Stage, kind: Kind, model: &str, tools: Vec<Arc<Offered>>) -> Result<Self> {
+        let mut all = Menu(tools.clone());
+        let mut shown = Menu(tools);
+        let catalogue = stage.toolbox.catalogue.as_ref();
         if let Some(catalogue) = catalogue.filter(|catalogue| all.0.iter().any(|tool| catalogue.has(tool.name()))) {
             shown.0.retain(|tool| !catalogue.has(tool.name()));
-            shown.0.extend(catalogue.find(&harness.settings.goal, |name| has(&all, name)).await?.0);
+            shown.0.extend(catalogue.find(&stage.settings.goal, |name| has(&all, name)).await?.0);
             shown.0.push(catalogue.finder.clone());
             all.0.push(catalogue.finder.clone());
         }
@@ -92,9 +90,10 @@ impl Role {
     }
 
     /// Those of them that may come next. A rule that leaves it none does not bind it.
-    pub(crate) fn next(&self, harness: &Harness, state: &State) -> Menu {
+    pub(crate) fn next(&self, stage: &Stage, state: &State) -> Menu {
         let last = state.turns().rfind(|turn| turn.executed).map_or(START, |turn| &turn.call.tool);
-        let (known, rule) = (self.known(state), harness.settings.follows.get(last));
+        let known = self.known(state);
+        let rule = stage.settings.follows.get(last);
         let mut next = known.clone();
         next.0.retain(|tool| rule.is_none_or(|allowed| allowed.iter().any(|name| name == tool.name())));
         if next.0.is_empty() { known } else { next }
@@ -106,8 +105,8 @@ impl Role {
     }
 
     /// What searching the catalogue gives.
-    pub(crate) async fn find_tools(&self, harness: &Harness, arguments: &crate::Table) -> Result<Menu> {
-        let Some(catalogue) = &harness.toolbox.catalogue else { return Ok(Menu::default()) };
+    pub(crate) async fn find_tools(&self, stage: &Stage, arguments: &crate::Table) -> Result<Menu> {
+        let Some(catalogue) = &stage.toolbox.catalogue else { return Ok(Menu::default()) };
         catalogue.find(text(arguments, "need"), |name| has(&self.all, name)).await
     }
 }
@@ -116,13 +115,13 @@ fn has(menu: &Menu, name: &str) -> bool {
     menu.0.iter().any(|tool| tool.name() == name)
 }
 
-fn finish(harness: &Harness, description: &str, parameters: serde_json::Value) -> Result<Arc<Offered>> {
+fn finish(stage: &Stage, description: &str, parameters: serde_json::Value) -> Result<Arc<Offered>> {
     Offered::new(
         Runner::Finish,
-        Contract::new(harness.toolbox.free_name(FINISH), description, parameters, Effect::ReadOnly),
+        Contract::new(stage.toolbox.free_name(FINISH), description, parameters, Effect::ReadOnly),
     )
 }
 
-fn report(harness: &Harness) -> Result<Arc<Offered>> {
-    finish(harness, "End your task, and report what you found.", object(json!({"answer": {"type": "string"}}), 1))
+fn report(stage: &Stage) -> Result<Arc<Offered>> {
+    finish(stage, "End your task, and report what you found.", object(json!({"answer": {"type": "string"}}), 1))
 }

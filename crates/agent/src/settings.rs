@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use branchwise_search::Settings;
-use branchwise_task::MAIN_MODEL;
+use branchwise_search::{Algorithm, Settings};
 use branchwise_task::rewards::Judge;
+use branchwise_task::{MAIN_MODEL, UNIFORM};
 use serde::{Deserialize, Serialize};
 
-use crate::{Limits, Result, Strategy, bad_input};
+use crate::{Result, Strategy, bad_input};
 
 /// How the model writes its calls.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum CallFormat {
@@ -26,12 +26,45 @@ pub enum CallFormat {
 
 /// Who rates states and answers, where no verifier measures progress.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(untagged, expecting = "expected true, false, or a table with a judge's keys")]
+#[serde(from = "WrittenJudging", into = "WrittenJudging")]
 pub enum Judging {
-    /// The agent's own model, or nobody.
-    Switch(bool),
+    /// States are not rated.
+    Nobody,
+    /// The agent's own model is asked.
+    OwnModel,
     /// A reward model, or a model with labels.
     By(Judge),
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged, expecting = "expected true, false, or a table with a judge's keys")]
+enum WrittenJudging {
+    Switch(bool),
+    By(Judge),
+}
+
+impl From<WrittenJudging> for Judging {
+    fn from(written: WrittenJudging) -> Self {
+        match written {
+            WrittenJudging::Switch(false) => Self::Nobody,
+            WrittenJudging::Switch(true) => Self::OwnModel,
+            WrittenJudging::By(judge) => Self::By(judge),
+        }
+    }
+}
+
+impl From<Judging> for WrittenJudging {
+    fn from(judging: Judging) -> Self {
+        match judging {
+            Judging::Nobody => Self::Switch(false),
+            Judging::OwnModel => Self::Switch(true),
+            Judging::By(judge) => Self::By(judge),
+        }
+    }
+}
+
+fn judging_flag(text: &str) -> Result<Judging, std::str::ParseBoolError> {
+    Ok(WrittenJudging::Switch(text.parse()?).into())
 }
 
 /// One to whom a supervisor can give tasks.
@@ -57,72 +90,77 @@ impl Default for Worker {
     }
 }
 
-/// What an agent is to do, and within which bounds.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+/// What an agent is to do, and within which bounds. The command's flags, an arm's keys and Python's keywords are these.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, clap::Args)]
 #[serde(default, deny_unknown_fields)]
+#[command(about = None, long_about = None)]
 #[non_exhaustive]
 pub struct AgentSettings {
-    /// The task, in words.
+    /// The task, in words
     pub goal: String,
-    /// The folder to work on, or empty. It is only read, until the result is applied.
-    pub workspace: PathBuf,
-    /// The shell command whose exit status 0 means that the goal is met, or empty.
-    pub verify: String,
-    /// How to spend the steps.
+    /// How to spend the steps
+    #[arg(long, value_enum, ignore_case = true, default_value_t)]
     pub strategy: Strategy,
-    /// Another search than the strategy's own, for `Tree`, `Rewoo` and `Supervisor`.
+    /// Another search than the strategy's own, for `Tree`, `Rewoo` and `Supervisor`
     #[serde(skip_deserializing)]
+    #[arg(skip)]
     pub search: Option<Settings>,
-    /// The most tool calls, over all branches.
+    /// The most tool calls, over all branches
+    #[arg(long, value_name = "N", default_value_t = Self::default().max_steps)]
     pub max_steps: usize,
-    /// The most distinct tokens.
+    /// The most distinct tokens
+    #[arg(long, value_name = "N")]
     pub tokens: Option<u64>,
-    /// The most time.
+    /// The most time
+    #[arg(long, value_name = "S")]
     pub seconds: Option<f64>,
-    /// The most reflections.
+    /// The most reflections
+    #[arg(long, value_name = "N", default_value_t = Self::default().reflections)]
     pub reflections: usize,
-    /// How often a plan may be made again.
+    /// How often a plan may be made again
+    #[arg(long, value_name = "N", default_value_t = Self::default().replans)]
     pub replans: usize,
-    /// The most tokens in a prompt. Old steps are compacted to fit.
+    /// The most tokens in a prompt. Old steps are compacted to fit
+    #[arg(long, value_name = "N", default_value_t = Self::default().prompt_tokens)]
     pub prompt_tokens: usize,
-    /// The most tokens in a proposal.
+    /// The most tokens in a proposal
+    #[arg(long, value_name = "N", default_value_t = Self::default().reply_tokens)]
     pub reply_tokens: usize,
-    /// The tools on offer. `A_and_B` fuses two. Unset, they are all the built-in ones and all that are added.
+    /// The tools on offer. A_and_B fuses two [default: the environment's own, and all that are added]
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     pub tools: Option<Vec<String>>,
-    /// For a tool, or for `start`, the tools that may come next. Any may follow one that has no entry.
+    /// For a tool, or for `start`, the tools that may come next. Any may follow one that has no entry
+    #[arg(skip)]
     pub follows: BTreeMap<String, Vec<String>>,
-    /// For `Supervisor`, its workers by name. If there are none, it has one with every tool.
+    /// For `Supervisor`, its workers by name. If there are none, it has one with every tool
+    #[arg(skip)]
     pub workers: BTreeMap<String, Worker>,
-    /// The name of the agent's model.
+    /// The name of the agent's model, or `uniform`, which draws among the listed calls
+    #[arg(skip = MAIN_MODEL)]
     pub policy: String,
-    /// Unset, `Tree` and `Reflexion` ask the agent's own model, if that can score.
+    /// Whether the model rates states that no verifier measures [default: true for tree and reflexion, if it can score]
+    #[arg(long, value_name = "BOOL", value_parser = judging_flag)]
     pub judge: Option<Judging>,
-    /// How calls are written.
+    /// How the model writes its calls
+    #[arg(long, value_name = "FORMAT", value_enum, ignore_case = true, default_value_t)]
     pub calls: CallFormat,
-    /// MCP servers whose tools are added: commands, or addresses.
+    /// Add the tools of an MCP server, which a command starts or an address names
+    #[arg(long, value_name = "COMMAND_OR_URL")]
     pub mcp: Vec<String>,
-    /// Those of their tools that change nothing, or `*` for all. The others count as irreversible.
+    /// Those of the servers' tools that change nothing, or * for all. The others need approval
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     pub read_only: Vec<String>,
-    /// Patterns of the paths that may be changed. If there are none, all may be.
-    pub write: Vec<String>,
-    /// Patterns of paths that may not. Unset, they are tests, their settings and expected outputs, and the files
-    /// that `verify` names.
-    pub protect: Option<Vec<String>>,
-    /// Patterns of files with secrets, such as `.env.test`, that the agent gets like any other.
-    pub with_secrets: Vec<String>,
-    /// Further paths that commands may read, such as a toolchain.
-    pub read: Vec<PathBuf>,
-    /// Run commands without the kernel's confinement.
-    pub unconfined: bool,
-    /// What each command may use.
-    pub limits: Limits,
-    /// An index for the `docs` tool.
+    /// An index for the docs tool
+    #[arg(long, value_name = "INDEX")]
     pub docs: Option<PathBuf>,
-    /// An index in which runs leave what they learnt, and from which later ones recall it.
+    /// An index in which runs leave what they learnt, and from which later ones recall it
+    #[arg(long, value_name = "INDEX")]
     pub memory: Option<PathBuf>,
-    /// The folder of the journal. With a workspace, the default is one for this task under the user's state folder.
+    /// The folder of the journal, which is resumed if it has one [default: with a workspace, one in ~/.local/state]
+    #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
-    /// Fixes the sampling.
+    /// Fixes the sampling
+    #[arg(long, value_name = "N", default_value_t = 0)]
     pub seed: u64,
 }
 
@@ -130,8 +168,6 @@ impl Default for AgentSettings {
     fn default() -> Self {
         Self {
             goal: String::new(),
-            workspace: PathBuf::new(),
-            verify: String::new(),
             strategy: Strategy::default(),
             search: None,
             max_steps: 30,
@@ -149,12 +185,6 @@ impl Default for AgentSettings {
             calls: CallFormat::Auto,
             mcp: Vec::new(),
             read_only: Vec::new(),
-            write: Vec::new(),
-            protect: None,
-            with_secrets: Vec::new(),
-            read: Vec::new(),
-            unconfined: false,
-            limits: Limits::default(),
             docs: None,
             memory: None,
             out: None,
@@ -164,51 +194,57 @@ impl Default for AgentSettings {
 }
 
 impl AgentSettings {
-    /// The default settings for a goal, a folder and a verifier.
-    pub fn new(goal: impl Into<String>, workspace: impl Into<PathBuf>, verify: impl Into<String>) -> Self {
-        Self { goal: goal.into(), workspace: workspace.into(), verify: verify.into(), ..Self::default() }
+    /// The default settings for a goal.
+    pub fn new(goal: impl Into<String>) -> Self {
+        Self { goal: goal.into(), ..Self::default() }
     }
 
-    /// Fails if they contradict each other, and fills in the one worker of a supervisor that has none.
+    /// Fails if they contradict each other, and fills in what follows from the others.
     pub(crate) fn checked(mut self) -> Result<Self> {
         if self.strategy == Strategy::Supervisor && self.workers.is_empty() {
             self.workers.insert("worker".into(), Worker::default());
         }
-        self.check().map(|()| self)
+        self.check()?;
+        if self.is_uniform() {
+            self.reflections = 0;
+        }
+        Ok(self)
     }
 
     fn check(&self) -> Result<()> {
-        let counts =
-            [self.max_steps, self.prompt_tokens, self.reply_tokens, self.limits.processes, self.limits.output_bytes];
-        let times = [self.seconds.unwrap_or(1.0), self.limits.timeout];
-        if self.goal.trim().is_empty() || self.verify.trim().is_empty() && !self.verify.is_empty() {
-            Err(bad_input("the goal and the verifier's command cannot be empty"))
-        } else if self.workspace.as_os_str().is_empty() && !self.verify.is_empty() {
-            Err(bad_input("a verifier's command needs a workspace to run in"))
-        } else if self.strategy != Strategy::Supervisor && !self.workers.is_empty() {
-            Err(bad_input("workers are for the strategy supervisor"))
-        } else if counts.contains(&0)
+        if let Some(Judging::By(judge)) = &self.judge {
+            judge.check()?;
+        }
+        self.search.iter().try_for_each(Settings::check)?;
+        let has_zero = [self.max_steps, self.prompt_tokens, self.reply_tokens].contains(&0)
             || self.workers.values().any(|worker| worker.max_steps == 0 || worker.tokens == Some(0))
             || self.tokens == Some(0)
-            || self.limits.memory_mib == 0
-            || self.limits.files_mib == 0
-            || !times.iter().all(|it| (1e-3..1e9).contains(it))
-        {
-            Err(bad_input("every budget and limit must be above zero"))
+            || self.seconds.is_some_and(|seconds| !(1e-3..1e9).contains(&seconds));
+        let needs_words = matches!(self.strategy, Strategy::Plan | Strategy::Rewoo | Strategy::Supervisor)
+            || self.judge == Some(Judging::OwnModel);
+        let fault = if self.goal.trim().is_empty() {
+            "the goal cannot be empty"
+        } else if self.strategy != Strategy::Supervisor && !self.workers.is_empty() {
+            "workers are for the strategy supervisor"
+        } else if has_zero {
+            "every budget and limit must be above zero"
         } else if self.search.as_ref().is_some_and(|search| search.lookahead.is_some()) {
-            Err(bad_input("an agent's search cannot have a lookahead"))
-        } else if let Some(Judging::By(judge)) = &self.judge
-            && let Err(error) = judge.check()
-        {
-            Err(bad_input(error.to_string()))
+            "an agent's search cannot have a lookahead: its calls are real steps, and not predictions of them"
+        } else if self.is_uniform() && needs_words {
+            "a uniform policy only draws among listed calls, so it cannot plan, give tasks or judge"
         } else {
-            Ok(self.search.iter().try_for_each(Settings::check)?)
-        }
+            return Ok(());
+        };
+        Err(bad_input(fault))
+    }
+
+    pub(crate) fn is_uniform(&self) -> bool {
+        self.policy == UNIFORM
     }
 
     /// The names of all the models that a run asks.
     pub(crate) fn models(&self) -> Result<Vec<String>> {
-        let mut names = vec![self.policy.clone()];
+        let mut names = if self.is_uniform() { Vec::new() } else { vec![self.policy.clone()] };
         names.extend(self.workers.values().filter_map(|worker| worker.model.clone()));
         if let Some(Judging::By(judge)) = &self.judge {
             names.push(judge.model.clone());
@@ -217,8 +253,9 @@ impl AgentSettings {
         Ok(names)
     }
 
-    /// The search that carries the strategy out, when this many steps are left.
-    pub(crate) fn search_for(&self, steps: usize) -> Result<Settings> {
-        self.search.clone().map_or_else(|| self.strategy.search(steps, self), Ok)
+    /// A strategy's own search, when this many steps are left.
+    pub(crate) fn search_of(&self, strategy: Strategy, steps: usize) -> Result<Settings> {
+        let preset = strategy.preset(steps, self.max_steps, self.reflections);
+        Ok(Settings::read(Algorithm::named(preset.algorithm)?, &preset.keys())?)
     }
 }

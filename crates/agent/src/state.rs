@@ -2,54 +2,34 @@
 
 use std::sync::Arc;
 
-use branchwise_input::{Table, digest};
-use serde::{Deserialize, Serialize};
+use branchwise_input::digest;
 
-use crate::workspace::diff;
-use crate::{Place, Question, Verdict};
+use crate::{Environment, Place, Question, ToolCall, Turn, Verdict};
 
-const SHOWN_DIFF_BYTES: usize = 100_000;
-
-/// A tool with its arguments, as the model proposed it.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct ToolCall {
-    /// Why the model chose it.
-    #[serde(default)]
-    pub thought: String,
-    /// The tool's name.
-    pub tool: String,
-    /// Its arguments.
-    pub arguments: Table,
+/// What became of a proposed call.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Fate {
+    Made,
+    /// It was made on a copy's own chance, so the real call may give something else.
+    Imagined,
+    /// The user did not approve it.
+    Declined,
+    /// It broke a rule, waits for approval, or only ends the run.
+    NotMade,
 }
 
-impl ToolCall {
-    /// A call without a thought. Arguments that are no object count as none.
-    pub fn new(tool: impl Into<String>, arguments: serde_json::Value) -> Self {
-        Self {
-            thought: String::new(),
-            tool: tool.into(),
-            arguments: arguments.as_object().cloned().unwrap_or_default(),
-        }
-    }
+/// A step on the way to a state.
+#[derive(Debug)]
+pub(crate) struct Past {
+    pub(crate) turn: Turn,
+    pub(crate) fate: Fate,
+    /// Where it was taken.
+    pub(crate) place: Place,
 }
 
-impl std::fmt::Display for ToolCall {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} {}", self.tool, serde_json::json!(self.arguments))
-    }
-}
-
-/// One step on a path.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Turn {
-    /// What was proposed. A reply that is no call has no tool.
-    pub call: ToolCall,
-    /// What the model was told.
-    pub result: String,
-    /// Whether the tool ran. If not, the result says why.
-    pub executed: bool,
+/// Whether two answers vote together.
+pub(crate) fn are_alike(first: &str, second: &str) -> bool {
+    first.trim().to_lowercase() == second.trim().to_lowercase()
 }
 
 /// Why a path ends short of the goal.
@@ -69,9 +49,8 @@ pub(crate) enum Halt {
 pub struct State {
     pub(crate) place: Place,
     pub(crate) verdict: Arc<Verdict>,
-    /// Each with the place before it.
-    pub(crate) history: Vec<Arc<(Turn, Place)>>,
-    /// How often this path has repeated an action or come back to a workspace.
+    pub(crate) history: Vec<Arc<Past>>,
+    /// How often this path has repeated an action or come back to a place.
     pub(crate) repeats: usize,
     pub(crate) halt: Option<Halt>,
     pub(crate) answer: Option<String>,
@@ -105,12 +84,17 @@ impl State {
 
     /// The place before each step, and then its own.
     pub fn places(&self) -> impl Iterator<Item = &Place> {
-        self.history.iter().map(|step| &step.1).chain([&self.place])
+        self.history.iter().map(|step| &step.place).chain([&self.place])
     }
 
     /// What the agent has answered, if it has.
     pub fn answer(&self) -> Option<&str> {
         self.answer.as_deref()
+    }
+
+    /// What it hands in as an answer: the place, if that is one, or else what the agent said.
+    pub(crate) fn answer_in(&self, environment: &dyn Environment) -> Option<String> {
+        environment.answer(&self.place).or_else(|| self.answer.clone())
     }
 
     /// What the agent knows of its progress.
@@ -120,20 +104,25 @@ impl State {
 
     /// The steps that led here.
     pub fn turns(&self) -> impl DoubleEndedIterator<Item = &Turn> {
-        self.history.iter().map(|step| &step.0)
-    }
-
-    /// What the last step changed in a folder, as a unified diff. A long one is shortened.
-    pub fn last_diff(&self) -> String {
-        let snapshots = self.history.last().and_then(|step| step.1.get().ok().zip(self.place.get().ok()));
-        snapshots.map(|(before, now)| crate::shorten(&diff(before, now), SHOWN_DIFF_BYTES)).unwrap_or_default()
+        self.history.iter().map(|step| &step.turn)
     }
 
     /// The state after a turn that changed nothing.
-    pub(crate) fn after(&self, call: ToolCall, result: String, executed: bool) -> Self {
+    pub(crate) fn after(&self, call: ToolCall, result: String, fate: Fate) -> Self {
+        let turn = Turn { call, result, executed: matches!(fate, Fate::Made | Fate::Imagined) };
         let mut next = Self { halt: None, approval: None, ..self.clone() };
-        next.history.push(Arc::new((Turn { call, result, executed }, self.place.clone())));
+        next.history.push(Arc::new(Past { turn, fate, place: self.place.clone() }));
         next
+    }
+
+    /// The position of its first step whose result is only imagined.
+    pub(crate) fn first_imagined(&self) -> Option<usize> {
+        self.history.iter().position(|step| step.fate == Fate::Imagined)
+    }
+
+    /// Whether one of its steps was taken at this place.
+    pub(crate) fn has_been_at(&self, place: &Place) -> bool {
+        self.history.iter().any(|step| step.place.digest() == place.digest())
     }
 
     /// The same for the same place and the same calls, in any process.
@@ -148,7 +137,9 @@ impl State {
 
 impl std::fmt::Display for State {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let last_result = self.turns().next_back().map(|turn| &turn.result).filter(|_| self.verdict.output.is_empty());
-        f.write_str(last_result.unwrap_or(&self.verdict.output))
+        match self.turns().next_back() {
+            Some(turn) if self.verdict.output.is_empty() => f.write_str(&turn.result),
+            _ => f.write_str(&self.verdict.output),
+        }
     }
 }

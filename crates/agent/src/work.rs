@@ -4,51 +4,50 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
+use crate::assignment::{Assignment, Reached};
 use crate::budget::Budget;
 use crate::harness::{Harness, Log};
-use crate::pursuit::{Assignment, Reached, pursue};
+use crate::pursuit::pursue;
 use crate::role::Role;
-use crate::{Outcome, Result, State, Stop, Strategy, bad_input, plan, telemetry};
+use crate::{Outcome, Result, State, Stop, Strategy, plan, telemetry};
 
 /// A pair of tools is worth fusing once it has been used this often.
 const WORTH_FUSING: usize = 3;
 
 /// The outcome, as yet without its diff and its folder, and the best state.
 pub(crate) async fn work(harness: &Harness) -> Result<(Outcome, State)> {
-    let strategy = json!(harness.settings.strategy).as_str().unwrap_or_default().to_owned();
+    let strategy = harness.settings.strategy.name();
     let run = async {
         telemetry::note("gen_ai.provider.name", "branchwise");
-        telemetry::note("gen_ai.agent.name", strategy.clone());
-        let worked = follow_strategy(harness).await?;
-        telemetry::note("branchwise.stop", json!(worked.0.stop).as_str().unwrap_or_default().to_owned());
-        Ok(worked)
+        telemetry::note("gen_ai.agent.name", strategy);
+        let (outcome, state) = follow_strategy(harness).await?;
+        telemetry::note("branchwise.stop", json!(outcome.stop).as_str().unwrap_or_default().to_owned());
+        Ok((outcome, state))
     };
-    let worked = telemetry::span("invoke_agent", &strategy, run).await;
+    let worked = telemetry::span("invoke_agent", strategy, run).await;
     telemetry::flush().await;
     worked
 }
 
 async fn follow_strategy(harness: &Harness) -> Result<(Outcome, State)> {
     let settings = &harness.settings;
-    let branches = settings.search.as_ref().is_some_and(|search| search.algorithm.name() != "greedy");
-    if settings.strategy == Strategy::Supervisor && branches && harness.toolbox.has_irreversible() {
-        return Err(bad_input("a worker's irreversible call would be made within the search, so that must be greedy"));
-    }
-    let (budget, mut plans) = (Budget::new(settings), Vec::new());
+    let budget = Budget::new(settings);
+    let mut plans = Vec::new();
     let start = State::new(harness.start.clone(), harness.verify(&harness.start).await?);
     let Reached { state, stop, question } = match settings.strategy {
         _ if start.verdict.passed => Reached { state: start, stop: Stop::AlreadyPassing, question: None },
         Strategy::Plan => plan::run(harness, &budget, start, &mut plans).await?,
         _ => {
-            let (role, goal) = (&Role::lead(harness).await?, &settings.goal);
-            let assignment = Assignment { name: "search", goal, earlier: "", role, budget: &budget, account: None };
+            let role = &Role::lead(harness).await?;
+            let goal = &settings.goal;
+            let assignment = Assignment { name: "search", goal, earlier: "", role, budget: &budget, within: None };
             pursue(harness, &assignment, start).await?
         }
     };
     let Log { transitions, refused, reflections, .. } = &*harness.log.lock();
-    let frequent = transitions
-        .iter()
-        .flat_map(|(first, next)| next.iter().filter(|it| *it.1 >= WORTH_FUSING).map(move |it| (first, it.0)));
+    let frequent = transitions.iter().flat_map(|(first, next)| {
+        next.iter().filter(|&(_, &count)| count >= WORTH_FUSING).map(move |(second, _)| (first, second))
+    });
     let outcome = Outcome {
         stop,
         answer: state.answer.clone(),

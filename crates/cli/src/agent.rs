@@ -1,121 +1,32 @@
 //! `branchwise agent` and `branchwise undo`.
 
+use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use branchwise_agent::{Agent, AgentSettings, Limits, Outcome, Question, Stop, Supervisor};
+use branchwise_agent::{Agent, AgentSettings, Outcome, Question, QuestionKind, Stop, Supervisor, Worker};
 use branchwise_infer::LocalEncoders;
-use branchwise_input::parse_table;
+use branchwise_lm::Encoders;
 use branchwise_task::{Error, Result};
-use serde::Serialize;
-use serde_json::{Value, json};
+use branchwise_workspace::{self as workspace, Folder, FolderSettings};
+use serde_json::json;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use crate::models::{INSTRUCT_MODEL, Placement};
+use crate::models::{INSTRUCT_MODEL, ModelFlags};
 use crate::{Verdict, output, write_agent_report};
-
-/// The flags that are [`AgentSettings`] of the same name. One that is not given keeps its default there.
-#[derive(clap::Args, Serialize)]
-struct Settings {
-    /// The task, in words
-    goal: String,
-    /// The folder to work on. It is only read, until the result is applied
-    #[arg(long, value_name = "DIR")]
-    workspace: Option<PathBuf>,
-    /// The shell command whose exit status 0 means that the goal is met. Without one, the run ends with an answer
-    #[arg(long, value_name = "COMMAND")]
-    verify: Option<String>,
-    /// act, react, reflexion, tree, plan, rewoo or supervisor [default: tree]
-    #[arg(long)]
-    strategy: Option<String>,
-    /// The most tool calls, over all branches [default: 30]
-    #[arg(long, value_name = "N")]
-    max_steps: Option<usize>,
-    /// The most distinct tokens
-    #[arg(long, value_name = "N")]
-    tokens: Option<u64>,
-    /// The most time
-    #[arg(long, value_name = "S")]
-    seconds: Option<f64>,
-    /// The most reflections [default: 3]
-    #[arg(long, value_name = "N")]
-    reflections: Option<usize>,
-    /// How often a plan may be made again [default: 2]
-    #[arg(long, value_name = "N")]
-    replans: Option<usize>,
-    /// The most tokens in a prompt [default: 4096]
-    #[arg(long, value_name = "N")]
-    prompt_tokens: Option<usize>,
-    /// The most tokens in a proposal [default: 768]
-    #[arg(long, value_name = "N")]
-    reply_tokens: Option<usize>,
-    /// The tools on offer, of view, search, symbols, edit, write, run, test, docs and any A_and_B
-    /// [default: all those, and edit_and_test]
-    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
-    tools: Option<Vec<String>>,
-    /// Add the tools of an MCP server, which a command starts or an address names
-    #[arg(long, value_name = "COMMAND_OR_URL")]
-    mcp: Vec<String>,
-    /// Those of the servers' tools that change nothing, or * for all. The others need approval
-    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
-    read_only: Vec<String>,
-    /// auto, json or native: how the model writes its calls [default: auto]
-    #[arg(long, value_name = "FORMAT")]
-    calls: Option<String>,
-    /// Whether the model rates states that no verifier measures [default: true for tree and reflexion]
-    #[arg(long, value_name = "BOOL")]
-    judge: Option<bool>,
-    /// Let it change only paths that match
-    #[arg(long, value_name = "PATTERN")]
-    write: Vec<String>,
-    /// Keep it from changing paths that match. This replaces the default: tests, their settings and expected
-    /// outputs, and the files that --verify names
-    #[arg(long, value_name = "PATTERN")]
-    protect: Option<Vec<String>>,
-    /// Give it these files too although they may hold secrets, such as .env.test
-    #[arg(long, value_name = "PATTERN")]
-    with_secrets: Vec<String>,
-    /// Let commands read this too, such as a toolchain. Its bin folder comes first in PATH
-    #[arg(long, value_name = "PATH")]
-    read: Vec<PathBuf>,
-    /// Run model-written commands with all your rights
-    #[arg(long)]
-    unconfined: bool,
-    /// An index for the docs tool
-    #[arg(long, value_name = "INDEX")]
-    docs: Option<PathBuf>,
-    /// An index in which runs leave what they learnt, and from which later ones recall it
-    #[arg(long, value_name = "INDEX")]
-    memory: Option<PathBuf>,
-    /// The folder of the journal, which is resumed if it has one [default: one for this task in ~/.local/state]
-    #[arg(long, value_name = "DIR")]
-    out: Option<PathBuf>,
-    /// Fixes the sampling [default: 0]
-    #[arg(long, value_name = "N")]
-    seed: Option<u64>,
-}
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     #[command(flatten)]
-    settings: Settings,
+    settings: AgentSettings,
+    #[command(flatten)]
+    folder: FolderSettings,
     /// A Hub id, a folder, a preset or a server's URL
     #[arg(long, value_name = "NAME", default_value = INSTRUCT_MODEL)]
     model: String,
-    #[command(flatten)]
-    placement: Placement,
-    /// The seconds after which a command is ended
-    #[arg(long, value_name = "S", default_value_t = Limits::default().timeout)]
-    command_timeout: f64,
-    /// The memory that each command may use
-    #[arg(long, value_name = "N", default_value_t = Limits::default().memory_mib)]
-    command_memory_mib: u64,
-    /// What each command may write to files
-    #[arg(long, value_name = "N", default_value_t = Limits::default().files_mib)]
-    command_files_mib: u64,
     /// A rule of order: after TOOL, or at the `start`, only these may come
     #[arg(long, value_name = "TOOL=NEXT,...")]
     follows: Vec<String>,
@@ -131,6 +42,8 @@ pub(crate) struct Arguments {
     /// Print the outcome as JSON instead of the diff
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    flags: ModelFlags,
 }
 
 /// `None` if the input has ended.
@@ -147,11 +60,14 @@ struct Terminal {
 #[async_trait]
 impl Supervisor for Terminal {
     async fn ask(&self, question: &Question) -> Result<Option<bool>, String> {
-        if question.kind == "plan" && !self.reviews_plans {
+        if question.kind == QuestionKind::Plan && !self.reviews_plans {
             return Ok(Some(true));
         }
-        let asked =
-            if question.kind == "outcome" { "This call was cut short. Did it take effect?" } else { "Go ahead?" };
+        let asked = if question.kind == QuestionKind::Outcome {
+            "This call was cut short. Did it take effect?"
+        } else {
+            "Go ahead?"
+        };
         let lines: Vec<_> = question.preview.lines().map(output::plain).collect();
         Ok(confirm(&format!("{}\n{asked}", lines.join("\n"))))
     }
@@ -165,7 +81,7 @@ pub(crate) struct UndoArguments {
 }
 
 pub(crate) fn undo(arguments: &UndoArguments) -> Result<Verdict> {
-    let paths = branchwise_agent::undo(&arguments.folder)?;
+    let paths = workspace::undo(&arguments.folder)?;
     output::note(format!("These are as they were before: {}", output::plain(&paths.join(", "))));
     Ok(Verdict::Yes)
 }
@@ -174,7 +90,7 @@ fn tidy_up_on_signals() -> std::io::Result<()> {
     let mut signals = Signals::new([SIGINT, SIGTERM])?;
     let wait = move || {
         if let Some(signal) = signals.forever().next() {
-            branchwise_agent::prepare_to_exit();
+            workspace::prepare_to_exit();
             let _ = signal_hook::low_level::emulate_default_handler(signal);
         }
     };
@@ -182,33 +98,33 @@ fn tidy_up_on_signals() -> std::io::Result<()> {
 }
 
 /// Flags of the form `KEY=NAME,...` as a table.
-fn lists(flag: &str, given: &[String], entry: impl Fn(Vec<&str>) -> Value) -> Result<Value> {
+fn lists<T>(flag: &str, given: &[String], entry: impl Fn(Vec<String>) -> T) -> Result<BTreeMap<String, T>> {
     let read = |text: &String| {
         let (key, names) =
             text.split_once('=').ok_or_else(|| Error::Input(format!("{flag} {text}: expected a `=`")))?;
-        Ok((key.trim().to_owned(), entry(names.split(',').map(str::trim).collect())))
+        Ok((key.trim().to_owned(), entry(names.split(',').map(|name| name.trim().into()).collect())))
     };
-    given.iter().map(read).collect::<Result<_>>().map(Value::Object)
+    given.iter().map(read).collect()
 }
 
 pub(crate) async fn agent(arguments: Arguments) -> Result<Verdict> {
-    let flags = serde_json::to_value(&arguments.settings).map_err(branchwise_input::at("an argument"))?;
-    let mut table = flags.as_object().cloned().unwrap_or_default();
-    table.retain(|_, value| !value.is_null());
-    if table.get("verify").is_some_and(|command| command == "") {
-        return Err(Error::Input("the verifier's command cannot be empty".into()));
-    }
-    table.insert("follows".into(), lists("--follows", &arguments.follows, |names| json!(names))?);
-    table.insert("workers".into(), lists("--worker", &arguments.worker, |names| json!({"tools": names}))?);
-    let mut settings: AgentSettings = parse_table(&table, &[])?;
-    (settings.limits.timeout, settings.limits.memory_mib) = (arguments.command_timeout, arguments.command_memory_mib);
-    settings.limits.files_mib = arguments.command_files_mib;
+    let mut settings = arguments.settings;
+    settings.follows = lists("--follows", &arguments.follows, |names| names)?;
+    settings.workers = lists("--worker", &arguments.worker, |names| {
+        let mut worker = Worker::default();
+        worker.tools = Some(names);
+        worker
+    })?;
     tidy_up_on_signals().map_err(branchwise_input::at("cannot watch for signals"))?;
-    let agent = Agent::new(settings, &[], Some(Arc::new(LocalEncoders::new(&arguments.placement.device)))).await?;
+    let encoders: Arc<dyn Encoders> = Arc::new(LocalEncoders::new(&arguments.flags.engine.device));
+    let agent = match Folder::open_if_any(&arguments.folder, &settings).await? {
+        Some(folder) => Agent::within(folder, settings, &[], Some(encoders)).await?,
+        None => Agent::new(settings, &[], Some(encoders)).await?,
+    };
     let may_ask = !arguments.json && std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
     let terminal = Arc::new(Terminal { reviews_plans: arguments.review });
     let agent = if arguments.review || may_ask { agent.supervised(terminal) } else { agent };
-    let mut finished = agent.run(arguments.placement.open(&arguments.model)?).await?;
+    let mut finished = workspace::work(agent, arguments.flags.open(&arguments.model)?).await?;
     write_agent_report(&mut finished)?;
 
     let is_done = matches!(finished.outcome.stop, Stop::Verified | Stop::Answered);
@@ -229,7 +145,7 @@ pub(crate) async fn agent(arguments: Arguments) -> Result<Verdict> {
     output::note(closing(&finished.outcome));
     let has_changes = is_done && !finished.outcome.diff.is_empty() && !finished.outcome.applied;
     if has_changes && (arguments.apply || may_ask && confirm("Apply these changes?") == Some(true)) {
-        finished.apply()?;
+        workspace::apply_result(&mut finished)?;
     }
     match (finished.outcome.applied, has_changes) {
         (true, _) => output::note(format!(

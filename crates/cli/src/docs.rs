@@ -9,7 +9,7 @@ use branchwise_retrieve::{CallOptions, DocIndex, Fields, Lesson, Query, Ranking,
 use branchwise_task::{Error, Result};
 use serde_json::{Value, json};
 
-use crate::models::{INSTRUCT_MODEL, Placement};
+use crate::models::{INSTRUCT_MODEL, ModelFlags};
 use crate::{Verdict, output};
 
 #[derive(clap::Subcommand)]
@@ -44,11 +44,11 @@ pub(crate) enum Command {
         /// A Hub id, a folder, a preset or a server's URL
         #[arg(long, value_name = "NAME", default_value = INSTRUCT_MODEL)]
         model: String,
-        #[command(flatten)]
-        placement: Placement,
         /// Nothing fits if no candidate's cosine reaches this
         #[arg(long, value_name = "X", default_value_t = CallOptions::default().min_similarity, allow_negative_numbers = true)]
         min_similarity: f32,
+        #[command(flatten)]
+        flags: Box<ModelFlags>,
     },
 }
 
@@ -109,7 +109,8 @@ impl Lookup {
         struct Choice {
             ranking: Ranking,
         }
-        let (mut query, encoders) = (Query::new(&self.query, self.k), LocalEncoders::new(device));
+        let mut query = Query::new(&self.query, self.k);
+        let encoders = LocalEncoders::new(device);
         query.ranking =
             parse_table::<Choice>(&Table::from_iter([("ranking".into(), json!(self.ranking))]), &[])?.ranking;
         for filter in &self.filter {
@@ -120,13 +121,13 @@ impl Lookup {
                 values.push(value.into());
             }
         }
-        let index = DocIndex::open(&self.index)?;
+        let index = DocIndex::open(&self.index).map_err(Error::input)?;
         query.reranker = self.reranker.as_ref().map(|name| encoders.reranker(name, None)).transpose()?;
         Ok((
             if query.ranking == Ranking::Bm25 {
                 index
             } else {
-                index.with_embedder(&encoders, self.embedder.as_deref())?
+                index.with_embedder(&encoders, self.embedder.as_deref()).map_err(Error::input)?
             },
             query,
         ))
@@ -140,18 +141,21 @@ pub(crate) async fn docs(command: Command) -> Result<Verdict> {
             learn(&index, &examples, embedder.as_deref(), &device).await
         }
         Command::Search { lookup, device } => search(&lookup, &device).await,
-        Command::Call { lookup, model, placement, min_similarity } => {
-            call(&lookup, &model, &placement, min_similarity).await
-        }
+        Command::Call { lookup, model, flags, min_similarity } => call(&lookup, &model, &flags, min_similarity).await,
     }
 }
 
 async fn index(IndexArguments { paths, out, embedder, text, name, group, device }: IndexArguments) -> Result<Verdict> {
     let mut fields = Fields::default();
-    (fields.text, fields.name, fields.group) = (text, name, group);
-    let documents = read_documents(&paths, &fields)?;
-    let (index, changes) = DocIndex::update(&out, documents, &LocalEncoders::new(device), embedder.as_deref()).await?;
-    let (count, out) = (index.documents().len(), out.display());
+    fields.text = text;
+    fields.name = name;
+    fields.group = group;
+    let documents = read_documents(&paths, &fields).map_err(Error::input)?;
+    let (index, changes) = DocIndex::update(&out, documents, &LocalEncoders::new(device), embedder.as_deref())
+        .await
+        .map_err(Error::input)?;
+    let count = index.documents().len();
+    let out = out.display();
     output::print(format!(
         "{out} has {count} documents: {} embedded, {} kept, {} dropped",
         changes.embedded, changes.kept, changes.dropped
@@ -161,9 +165,13 @@ async fn index(IndexArguments { paths, out, embedder, text, name, group, device 
 
 async fn learn(path: &Path, examples: &Path, embedder: Option<&str>, device: &str) -> Result<Verdict> {
     let rows = read_records(&examples.display().to_string(), &read_text(examples)?, &[])?;
-    let mut index = DocIndex::open(path)?.with_embedder(&LocalEncoders::new(device), embedder)?;
-    let Lesson { examples, unknown, held_out, right_before, right_after, .. } = index.learn(&rows).await?;
-    index.save(path)?;
+    let mut index = DocIndex::open(path)
+        .map_err(Error::input)?
+        .with_embedder(&LocalEncoders::new(device), embedder)
+        .map_err(Error::input)?;
+    let Lesson { examples, unknown, held_out, right_before, right_after, .. } =
+        index.learn(&rows).await.map_err(Error::input)?;
+    index.save(path).map_err(Error::input)?;
     if let Some(first) = unknown.first() {
         output::note(format!(
             "{} rows name nothing in the index and were left out, the first at {first}",
@@ -182,13 +190,18 @@ async fn learn(path: &Path, examples: &Path, embedder: Option<&str>, device: &st
 
 async fn search(lookup: &Lookup, device: &str) -> Result<Verdict> {
     let (index, query) = lookup.open(device)?;
-    let hits = index.search(&query).await?;
+    let hits = index.search(&query).await.map_err(Error::input)?;
     if lookup.json {
         output::print(format!("{:#}", json!(hits)))?;
-    }
-    for hit in hits.iter().filter(|_| !lookup.json) {
-        let heading = format!("{:.3}  {}  ({})", hit.score, hit.document.label(), hit.document.source);
-        output::print(format!("{}\n       {}", output::plain(&heading), output::plain(&hit.document.summary(110))))?;
+    } else {
+        for hit in &hits {
+            let heading = format!("{:.3}  {}  ({})", hit.score, hit.document.label(), hit.document.source);
+            output::print(format!(
+                "{}\n       {}",
+                output::plain(&heading),
+                output::plain(&hit.document.summary(110))
+            ))?;
+        }
     }
     if hits.is_empty() {
         output::note("no document matches");
@@ -196,10 +209,11 @@ async fn search(lookup: &Lookup, device: &str) -> Result<Verdict> {
     Ok(if hits.is_empty() { Verdict::No } else { Verdict::Yes })
 }
 
-async fn call(lookup: &Lookup, model: &str, placement: &Placement, min_similarity: f32) -> Result<Verdict> {
-    let ((index, query), mut options) = (lookup.open(&placement.device)?, CallOptions::default());
+async fn call(lookup: &Lookup, model: &str, flags: &ModelFlags, min_similarity: f32) -> Result<Verdict> {
+    let (index, query) = lookup.open(&flags.engine.device)?;
+    let mut options = CallOptions::default();
     options.min_similarity = min_similarity;
-    let call = index.call(&query, &placement.open(model)?, options).await?;
+    let call = index.call(&query, &flags.open(model)?, options).await.map_err(Error::input)?;
     match &call {
         _ if lookup.json => output::print(format!("{:#}", json!(call)))?,
         Some(call) => {

@@ -1,7 +1,7 @@
 //! Opening the models that `[model]` tables describe: on the engine or on a server, once or as replicas.
 
 use branchwise_infer::{Engine, EngineSettings, devices};
-use branchwise_input::{Table, parse_table};
+use branchwise_input::{Table, parse_table, to_table};
 use branchwise_lm::Model;
 use branchwise_remote::{ServerSettings, connect};
 use branchwise_task::{Error, Result};
@@ -23,7 +23,8 @@ impl Replicas {
         }
         let mut table = table.clone();
         if table.get("device").and_then(Value::as_str).is_some_and(|device| device.eq_ignore_ascii_case("all")) {
-            let gpus: Vec<_> = devices(false).into_iter().map(|it| it.device).filter(|it| it != "cpu").collect();
+            let gpus: Vec<_> =
+                devices(false).into_iter().map(|found| found.device).filter(|name| name != "cpu").collect();
             table["device"] = if gpus.is_empty() { "auto".into() } else { gpus.into() };
         }
         let mut engines: Vec<EngineSettings> = each(&table, "device")?;
@@ -39,7 +40,7 @@ impl Replicas {
 fn each<T: serde::de::DeserializeOwned>(table: &Table, key: &str) -> Result<Vec<T>> {
     let Some(Value::Array(values)) = table.get(key) else { return Ok(vec![parse_table(table, &["url"])?]) };
     if values.is_empty() {
-        return Err(Error::Input(format!("{key}: the list is empty")));
+        return Err(Error::of_key(key, "the list is empty"));
     }
     let with = |value: &Value| table.clone().into_iter().chain([(key.to_owned(), value.clone())]).collect();
     values.iter().map(|value| Ok(parse_table(&with(value), &["url"])?)).collect()
@@ -47,7 +48,9 @@ fn each<T: serde::de::DeserializeOwned>(table: &Table, key: &str) -> Result<Vec<
 
 /// This blocks, and needs a tokio runtime of several threads.
 pub(crate) fn open(tables: &[&Table]) -> Result<Vec<Vec<Model>>, (usize, Error)> {
-    let (mut models, mut owners, mut engines) = (vec![Vec::new(); tables.len()], Vec::new(), Vec::new());
+    let mut models = vec![Vec::new(); tables.len()];
+    let mut owners = Vec::new();
+    let mut engines = Vec::new();
     for (index, table) in tables.iter().enumerate() {
         match Replicas::read(table).map_err(|error| (index, error))? {
             Replicas::Servers(servers) => models[index] = connect_all(&servers).map_err(|error| (index, error))?,
@@ -73,32 +76,50 @@ fn connect_all(servers: &[ServerSettings]) -> Result<Vec<Model>> {
     }
 }
 
-/// Where a command's one model runs.
+/// The settings of a model that a server has too, and `device`, on which a command's encoders run.
+const FOR_SERVERS: [&str; 4] = ["context_tokens", "chat", "chat_template_kwargs", "device"];
+
+/// How a command opens its one model, which may be on a server.
 #[derive(clap::Args)]
-pub(crate) struct Placement {
-    /// auto, cpu or cuda:N
-    #[arg(long, default_value = "auto")]
-    pub(crate) device: String,
-    /// The longest sequence to accept, if shorter than the model's own limit
-    #[arg(long, value_name = "N")]
-    context_tokens: Option<usize>,
+pub(crate) struct ModelFlags {
     /// Which of a server's models to use, if it has several
     #[arg(long, value_name = "NAME")]
     model_name: Option<String>,
+    #[command(flatten)]
+    pub(crate) engine: EngineSettings,
 }
 
-impl Placement {
+impl ModelFlags {
     /// Opens a Hub id, a folder, a preset or a server's address.
     pub(crate) fn open(&self, name: &str) -> Result<Model> {
         if name.starts_with("http://") || name.starts_with("https://") {
+            self.refuse_others_than(&FOR_SERVERS, "a server has loaded its model already")?;
             let mut server = ServerSettings::new(name);
-            (server.name, server.context_tokens) = (self.model_name.clone(), self.context_tokens);
+            server.name.clone_from(&self.model_name);
+            server.context_tokens = self.engine.context_tokens;
+            server.chat = self.engine.chat;
+            server.chat_template_kwargs.clone_from(&self.engine.chat_template_kwargs);
             return Ok(connect_all(&[server])?.remove(0));
         } else if self.model_name.is_some() {
-            return Err(Error::Input("--model-name is for a server: give its URL as --model".into()));
+            return Err(Error::input("--model-name is for a server: give its URL as --model"));
         }
-        let mut settings = EngineSettings::new(name);
-        (settings.device, settings.context_tokens) = (self.device.clone(), self.context_tokens);
-        Ok(Engine::load(&settings)?.model())
+        Ok(Engine::load(&named(&self.engine, name))?.model())
     }
+
+    /// Fails if any other setting was given, since it would have no effect for this reason.
+    pub(crate) fn refuse_others_than(&self, allowed: &[&str], reason: &str) -> Result<()> {
+        let defaults = to_table(EngineSettings::default());
+        let given = to_table(&self.engine).into_iter().filter(|(key, value)| defaults.get(key) != Some(value));
+        match given.map(|(key, _)| key).find(|key| !allowed.contains(&key.as_str())) {
+            Some(key) => Err(Error::of_key(&key, format!("{reason}, so leave it out"))),
+            None => Ok(()),
+        }
+    }
+}
+
+/// The flags' settings, for the model of this name.
+pub(crate) fn named(flags: &EngineSettings, name: &str) -> EngineSettings {
+    let mut settings = flags.clone();
+    settings.name = name.into();
+    settings
 }

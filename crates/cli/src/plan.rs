@@ -7,7 +7,7 @@ use branchwise_search::Stop;
 use branchwise_task::Result;
 use branchwise_tasks::pddl;
 
-use crate::models::Placement;
+use crate::models::ModelFlags;
 use crate::{Verdict, output};
 
 #[derive(clap::Args)]
@@ -19,8 +19,6 @@ pub(crate) struct PlanArguments {
     /// The policy: a Hub id, a folder, a preset or a server's URL. `none` plans classically, with the FF heuristic
     #[arg(long, value_name = "NAME|none", default_value = "smollm2-135m")]
     model: String,
-    #[command(flatten)]
-    placement: Placement,
     /// The most iterations [default: 50 with a model; without, as many as fit in about 3 GB]
     #[arg(long, value_name = "N")]
     iterations: Option<usize>,
@@ -33,13 +31,22 @@ pub(crate) struct PlanArguments {
     /// Breaks ties between the model's priors
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
+    #[command(flatten)]
+    flags: ModelFlags,
 }
 
 pub(crate) async fn plan(arguments: PlanArguments) -> Result<Verdict> {
-    let PlanArguments { domain, problem, model, placement, iterations, depth, seconds, seed } = arguments;
+    let PlanArguments { domain, problem, model, flags, iterations, depth, seconds, seed } = arguments;
     let mut options = pddl::PlanOptions::default();
-    (options.iterations, options.depth, options.seconds, options.seed) = (iterations, depth, seconds, seed);
-    let open_model = || (!model.eq_ignore_ascii_case("none")).then(|| placement.open(&model)).transpose();
+    options.iterations = iterations;
+    options.depth = depth;
+    options.seconds = seconds;
+    options.seed = seed;
+    let has_model = !model.eq_ignore_ascii_case("none");
+    if !has_model {
+        flags.refuse_others_than(&[], "no model is loaded")?;
+    }
+    let open_model = || has_model.then(|| flags.open(&model)).transpose();
     let found = pddl::plan(&domain, &problem, &options, open_model).await?;
     let Some(plan) = found.plan else {
         let advice = match found.stop {

@@ -13,7 +13,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tokio::sync::watch;
 
-use crate::loading::Loading;
+use crate::models::named;
 use crate::{Verdict, output};
 
 #[derive(clap::Args)]
@@ -21,11 +21,6 @@ pub(crate) struct Arguments {
     /// A Hub id, a folder or a preset
     #[arg(long, value_name = "NAME")]
     model: String,
-    /// A LoRA adapter to merge in
-    #[arg(long, value_name = "NAME")]
-    adapter: Option<String>,
-    #[command(flatten)]
-    loading: Loading,
     /// The name that clients ask for [default: that of --model]
     #[arg(long, value_name = "NAME")]
     served_name: Option<String>,
@@ -59,12 +54,13 @@ pub(crate) struct Arguments {
     /// How long running requests may take after SIGTERM or Ctrl-C
     #[arg(long, value_name = "N", default_value_t = 60)]
     drain_seconds: u32,
+    #[command(flatten)]
+    engine: EngineSettings,
 }
 
 impl Arguments {
     fn load(&self) -> Result<Offer> {
-        let mut main = self.loading.settings(&self.model);
-        main.adapter.clone_from(&self.adapter);
+        let main = named(&self.engine, &self.model);
         let device = main.device.clone();
         let mut settings = vec![main];
         if let Some(name) = &self.judge {
@@ -73,7 +69,8 @@ impl Arguments {
             settings.push(judge);
         }
         let engines = Engine::load_together(&settings).map_err(|(_, error)| Error::from(error))?;
-        let load = |name: &String| LocalEncoders::new(&device).embedder(name, None).map(|it| (name.clone(), it));
+        let load =
+            |name: &String| LocalEncoders::new(&device).embedder(name, None).map(|embedder| (name.clone(), embedder));
         Ok(Offer {
             name: self.served_name.clone().unwrap_or_else(|| self.model.clone()),
             model: engines[0].model(),
@@ -114,7 +111,8 @@ pub(crate) async fn serve(arguments: Arguments) -> Result<Verdict> {
 }
 
 fn count_signals() -> std::io::Result<watch::Receiver<usize>> {
-    let (mut signals, (counter, counted)) = (Signals::new([SIGINT, SIGTERM])?, watch::channel(0));
+    let mut signals = Signals::new([SIGINT, SIGTERM])?;
+    let (counter, counted) = watch::channel(0);
     std::thread::Builder::new()
         .spawn(move || signals.forever().for_each(|_| counter.send_modify(|count| *count += 1)))?;
     Ok(counted)

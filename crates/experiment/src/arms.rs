@@ -1,10 +1,11 @@
 //! An experiment's arms. A list in an `[[arm]]` sweeps that setting, and makes an arm for each value.
 
 use std::collections::HashSet;
+use std::path::Path;
 
 use branchwise_input::{Table, items};
 use branchwise_search::{Algorithm, SHARED_KEYS, Settings};
-use branchwise_task::{MAIN_MODEL, SIMULATOR, UNIFORM};
+use branchwise_task::{MAIN_MODEL, Preset, Presets, Registry, SIMULATOR, UNIFORM};
 use serde_json::Value;
 
 use crate::{Error, Result};
@@ -17,8 +18,33 @@ const BUDGETED_ITERATIONS: usize = 1000;
 /// Any arm may have these, since an algorithm that has no use for them stays within them.
 const BOUNDS: [&str; 2] = ["iterations", "parallel_leaves"];
 
-/// Finds an algorithm by its name.
-pub(crate) type Find<'a> = &'a dyn Fn(&str) -> Result<Algorithm>;
+/// What the names in an arm stand for.
+#[derive(Clone, Copy)]
+pub(crate) struct Find<'a> {
+    pub(crate) registry: &'a Registry,
+    /// The experiment's folder.
+    pub(crate) base: &'a Path,
+}
+
+impl Find<'_> {
+    /// The preset of an arm whose keys are single values, if it names one.
+    fn preset(self, keys: &Table) -> Result<Option<Preset>> {
+        let presets = self.registry.presets().filter(|presets| keys.contains_key(presets.key));
+        presets.map(|presets| (presets.read)(keys)).transpose()
+    }
+
+    /// The presets that an `[[arm]]` names, each with the arm as if it named that one alone.
+    fn presets(self, table: &Table) -> Result<Vec<(Preset, Table)>> {
+        let Some(Presets { key, read }) = self.registry.presets() else { return Ok(Vec::new()) };
+        let alone = |name: &Value| {
+            let preset = read(&Table::from_iter([(key.into(), name.clone())]))?;
+            let mut own = table.clone();
+            own[key] = preset.name.into();
+            Ok((preset, own))
+        };
+        table.get(key).map_or(&[][..], items).iter().map(alone).collect()
+    }
+}
 
 pub(crate) struct Arm {
     pub(crate) name: String,
@@ -33,8 +59,14 @@ pub(crate) struct Named(Vec<Algorithm>);
 
 impl Named {
     fn read(table: &Table, find: Find<'_>) -> Result<Self> {
-        let Some(given) = table.get("algorithm") else { return Ok(Self(vec![Algorithm::default()])) };
-        Ok(Self(items(given).iter().map(|name| find(&label(name))).collect::<Result<_>>()?))
+        let mut names: Vec<_> = match table.get("algorithm") {
+            Some(given) => items(given).iter().map(label).collect(),
+            None => find.presets(table)?.iter().map(|(preset, _)| preset.algorithm.to_owned()).collect(),
+        };
+        if names.is_empty() && !table.contains_key("algorithm") {
+            names.push(Algorithm::default().name().into());
+        }
+        Ok(Self(names.iter().map(|name| find.registry.algorithm(name, find.base)).collect::<Result<_>>()?))
     }
 
     /// As far as they can be found. If one cannot, that error comes when its arm is read.
@@ -66,7 +98,7 @@ impl Named {
             return Ok(());
         }
         let names: Vec<_> = self.0.iter().map(Algorithm::name).collect();
-        Err(Error::Input(format!("`{key}` has no effect on {}: leave it out", names.join(" or "))))
+        Err(Error::about(key, format!("`{key}` has no effect on {}: leave it out", names.join(" or "))))
     }
 
     /// Whether a list is one value of this key, as a judge's two labels are.
@@ -75,43 +107,85 @@ impl Named {
             path == "tools" || path.starts_with("follows.") || path.starts_with("workers.") && path.ends_with(".tools");
         is_of_agent
             || path.ends_with("judge.labels")
-            || self.0.iter().any(|it| it.keys().get(path).is_some_and(Value::is_array))
+            || self.0.iter().any(|algorithm| algorithm.keys().get(path).is_some_and(Value::is_array))
     }
 }
 
 /// The arms that one `[[arm]]` stands for. `tokens` is the experiment's budget for every arm.
 pub(crate) fn read(mut table: Table, tokens: Option<u64>, find: Find<'_>) -> Result<Vec<Arm>> {
-    if let Some(tokens) = tokens {
-        if table.insert("tokens".into(), tokens.into()).is_some() {
-            return Err(Error::Input("tokens: the experiment already gives all arms the same budget".into()));
-        }
-        table.entry("iterations").or_insert(BUDGETED_ITERATIONS.into());
+    if let Some(tokens) = tokens
+        && table.insert("tokens".into(), tokens.into()).is_some()
+    {
+        return Err(Error::of_key("tokens", "the experiment already gives all arms the same budget"));
     }
-    let name = table.remove("name").map(|name| name.as_str().filter(|it| !it.trim().is_empty()).map(str::to_owned));
-    let name =
-        name.map(|name| name.ok_or_else(|| Error::Input("name must be text, and not empty".into()))).transpose()?;
+    let name = match table.shift_remove("name") {
+        Some(Value::String(name)) if !name.trim().is_empty() => Some(name),
+        Some(_) => return Err(Error::about("name", "name must be text, and not empty")),
+        None => None,
+    };
     let named = Named::read(&table, find)?;
     table.keys().try_for_each(|key| named.check_used(key))?;
-    let given_names = table.get("algorithm").map_or(&[][..], items);
-    let (mut arms, mut names) = (Vec::new(), HashSet::new());
-    for Variant { table, mut labels } in sweep(&table, "", &named)? {
-        let algorithm = &named.0[given_names.iter().position(|it| Some(it) == table.get("algorithm")).unwrap_or(0)];
-        let (mut own, options): (Table, Table) = table.into_iter().partition(|(key, _)| named.has(key));
-        // In a sweep over algorithms, each is swept only over the keys that it uses.
-        let all_labels = labels.len();
-        own.retain(|key, _| named.matters_to(algorithm, key));
-        labels.retain(|label| label.split('=').next().is_some_and(|key| named.matters_to(algorithm, key)));
-        let (settings, may_repeat) = (Settings::read(algorithm.clone(), &own)?, labels.len() < all_labels);
-        let stem = name.clone().unwrap_or_else(|| {
-            labels.retain(|label| !label.starts_with("algorithm="));
-            algorithm.name().into()
-        });
-        let name = if labels.is_empty() { stem } else { format!("{stem}[{}]", labels.join(",")) };
-        if names.insert(name.clone()) || !may_repeat {
-            arms.push(Arm { name, settings, options });
-        }
+    let sweep = Sweep { named, has_shared_budget: tokens.is_some(), find };
+    let presets = find.presets(&table)?;
+    let Some(key) = find.registry.presets().map(|presets| presets.key).filter(|key| table.contains_key(*key)) else {
+        return sweep.arms(&table, name);
+    };
+    if presets.is_empty() {
+        return Err(Error::of_key(key, "the list is empty"));
+    }
+    let mut arms = Vec::new();
+    for (preset, own) in &presets {
+        let name = match &name {
+            Some(name) if presets.len() > 1 => format!("{name}[{key}={}]", preset.name),
+            Some(name) => name.clone(),
+            None => preset.name.into(),
+        };
+        arms.extend(sweep.arms(own, Some(name))?);
     }
     Ok(arms)
+}
+
+struct Sweep<'a> {
+    named: Named,
+    has_shared_budget: bool,
+    find: Find<'a>,
+}
+
+impl Sweep<'_> {
+    /// An arm for each combination of values. Without a name, each has its algorithm's.
+    fn arms(&self, table: &Table, name: Option<String>) -> Result<Vec<Arm>> {
+        let named = &self.named;
+        let given_names = table.get("algorithm").map_or(&[][..], items);
+        let mut arms = Vec::new();
+        let mut names = HashSet::new();
+        for Variant { table, mut labels } in sweep(table, "", named)? {
+            let position = given_names.iter().position(|given| Some(given) == table.get("algorithm"));
+            let (mut own, options): (Table, Table) = table.into_iter().partition(|(key, _)| named.has(key));
+            let (algorithm, mut keys) = match (position, self.find.preset(&options)?) {
+                (Some(position), _) => (named.0[position].clone(), Table::new()),
+                (None, Some(preset)) => (Algorithm::named(preset.algorithm)?, preset.keys()),
+                (None, None) => (Algorithm::default(), Table::new()),
+            };
+            // In a sweep over algorithms, each is swept only over the keys that it uses.
+            let all_labels = labels.len();
+            labels.retain(|label| label.split('=').next().is_some_and(|key| named.matters_to(&algorithm, key)));
+            let may_repeat = labels.len() < all_labels;
+            if self.has_shared_budget && algorithm.uses("iterations") {
+                keys.entry("iterations").or_insert(BUDGETED_ITERATIONS.into());
+            }
+            own.retain(|key, _| named.matters_to(&algorithm, key));
+            keys.extend(own);
+            let stem = name.clone().unwrap_or_else(|| {
+                labels.retain(|label| !label.starts_with("algorithm="));
+                algorithm.name().into()
+            });
+            let name = if labels.is_empty() { stem } else { format!("{stem}[{}]", labels.join(",")) };
+            if names.insert(name.clone()) || !may_repeat {
+                arms.push(Arm { name, settings: Settings::read(algorithm, &keys)?, options });
+            }
+        }
+        Ok(arms)
+    }
 }
 
 /// An `[[arm]]` as one for each name that it gives its arms, before any `[KEY=VALUE]`.
@@ -120,13 +194,22 @@ pub(crate) fn by_name(table: &Table, find: Find<'_>) -> Vec<(String, Table)> {
         return vec![(label(name), table.clone())];
     }
     let named = Named::in_all([table], find);
-    let part = |algorithm: &Algorithm| {
-        let mut part = table.clone();
-        part.retain(|key, _| named.matters_to(algorithm, key) || !named.matters_to_any(&named, key));
-        part.insert("algorithm".into(), algorithm.name().into());
-        (algorithm.name().to_owned(), part)
-    };
-    named.0.iter().map(part).collect()
+    let mut parts = Vec::new();
+    for (preset, part) in find.presets(table).unwrap_or_default() {
+        parts.push((preset.name.to_owned(), part));
+    }
+    if parts.is_empty() {
+        for algorithm in &named.0 {
+            let mut part = table.clone();
+            part.insert("algorithm".into(), algorithm.name().into());
+            parts.push((algorithm.name().to_owned(), part));
+        }
+    }
+    for (_, part) in &mut parts {
+        let own = Named::in_all([&*part], find);
+        part.retain(|key, _| named.matters_to_any(&own, key) || !named.matters_to_any(&named, key));
+    }
+    parts
 }
 
 /// One value for each key, and `KEY=VALUE` for those that vary.
@@ -141,9 +224,10 @@ fn sweep(table: &Table, prefix: &str, named: &Named) -> Result<Vec<Variant>> {
     for (key, value) in table {
         let path = format!("{prefix}{key}");
         let choices: Vec<(Value, Vec<String>)> = match value {
-            Value::Object(inner) => {
-                sweep(inner, &format!("{path}."), named)?.into_iter().map(|it| (it.table.into(), it.labels)).collect()
-            }
+            Value::Object(inner) => sweep(inner, &format!("{path}."), named)?
+                .into_iter()
+                .map(|variant| (variant.table.into(), variant.labels))
+                .collect(),
             Value::Array(items)
                 if !named.takes_list(&path) || !items.is_empty() && items.iter().all(Value::is_array) =>
             {
@@ -153,7 +237,7 @@ fn sweep(table: &Table, prefix: &str, named: &Named) -> Result<Vec<Variant>> {
             single => vec![(respell(&path, single), Vec::new())],
         };
         if !(1..=MAX_ARMS).contains(&(choices.len() * variants.len())) {
-            return Err(Error::Input(format!("{path}: a sweep must make from 1 to {MAX_ARMS} arms")));
+            return Err(Error::of_key(&path, format!("a sweep must make from 1 to {MAX_ARMS} arms")));
         }
         let with = |mut variant: Variant, (value, labels): (Value, Vec<String>)| {
             variant.table.insert(key.clone(), value);
@@ -168,8 +252,10 @@ fn sweep(table: &Table, prefix: &str, named: &Named) -> Result<Vec<Variant>> {
 
 /// Where a model is named, the reserved names match in any letter case.
 fn respell(path: &str, value: &Value) -> Value {
-    let name = value.as_str().filter(|_| ["policy", "world_model", "judge.model", "value"].contains(&path));
-    name.and_then(reserved).map_or_else(|| value.clone(), Value::from)
+    match value.as_str().and_then(reserved) {
+        Some(word) if ["policy", "world_model", "judge.model", "value"].contains(&path) => word.into(),
+        _ => value.clone(),
+    }
 }
 
 /// The word that an arm can say in place of a model's name, if this is one.

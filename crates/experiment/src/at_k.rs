@@ -1,12 +1,16 @@
 //! What k of a search's n sampled paths would have given, for every k: the mean over subsets of that size.
 
+use std::iter::{repeat, repeat_n};
+
+use branchwise_search::{Ending, Poll};
 use branchwise_task::CandidateRecord;
+use itertools::Itertools;
 use rand::SeedableRng;
 use rand::seq::SliceRandom;
 use rand_chacha::ChaCha8Rng;
 use serde::{Deserialize, Serialize};
 
-use crate::statistics::all_within;
+use crate::intervals::all_within;
 
 /// A size's subsets are all counted if they have no more members than this together, as all do up to 16 paths.
 const MOST_COUNTED: f64 = 110_000.0;
@@ -26,159 +30,133 @@ pub struct Curves<T> {
     pub best: Vec<T>,
 }
 
+/// How often each way of choosing is right.
+#[derive(Clone, Copy, Default)]
+struct Shares {
+    majority: f64,
+    weighted: f64,
+    best: f64,
+}
+
+/// A search's sampled paths, and the election among some of them.
+struct Pool<'a> {
+    candidates: &'a [CandidateRecord],
+    /// Each path's candidate, if it finished.
+    paths: Vec<Option<usize>>,
+    poll: Poll,
+}
+
 /// The curves of `paths` sampled paths. Those that are not among the candidates never finished.
 pub(crate) fn of_pool(candidates: &[CandidateRecord], paths: usize) -> Curves<f64> {
-    let mut ranked: Vec<_> = candidates.iter().collect();
-    ranked.sort_by(|a, b| a.reward.total_cmp(&b.reward).then_with(|| b.path.cmp(&a.path)));
-    // Paths with no answer are parties of their own, after all that have one.
-    let parties = candidates.iter().filter_map(|it| it.party).max().map_or(0, |last| last + 1);
-    let sample = |(rank, it): (usize, &&CandidateRecord)| Sample {
-        party: it.party.unwrap_or(parties + rank),
-        standing: Standing { has_answer: it.party.is_some(), weight: 0.0, rank, is_right: it.right },
-        reward: it.reward,
+    let voters = candidates.iter().enumerate().flat_map(|(at, candidate)| repeat_n(Some(at), candidate.votes as usize));
+    let mut pool = Pool {
+        candidates,
+        paths: voters.chain(repeat(None)).take(paths).collect(),
+        poll: Poll::new(&Vec::from_iter(candidates.iter().map(|stored| stored.ungraded(Ending::Finished)))),
     };
-    let finished = ranked.iter().enumerate().flat_map(|it| std::iter::repeat_n(Some(sample(it)), it.1.votes as usize));
-    let pool: Vec<_> = finished.chain(std::iter::repeat(None)).take(paths).collect();
-    let right = pool.iter().flatten().filter(|it| it.standing.is_right).count();
+    let right = pool.paths.iter().flatten().filter(|&&at| candidates[at].right).count();
     let pass: Vec<_> = (1..=paths).map(|k| 1.0 - all_within(paths - right, paths, k)).collect();
     if right == 0 || right == paths {
         return Curves { majority: pass.clone(), weighted: pass.clone(), best: pass.clone(), pass };
     }
-    let mut poll = Poll::new(parties + candidates.len());
-    let mut shares = drawn(&pool, &mut poll);
+    let mut shares = pool.drawn();
     let mut subsets = 1.0;
+    shares[paths - 1] = pool.counted(paths);
     for k in 1..=paths / 2 {
         subsets = subsets * (paths - k + 1) as f64 / k as f64;
         for size in [k, paths - k].into_iter().filter(|&size| subsets * size as f64 <= MOST_COUNTED) {
-            shares[size - 1] = counted(&pool, size, &mut poll);
+            shares[size - 1] = pool.counted(size);
         }
     }
-    let [majority, weighted, best] = [0, 1, 2].map(|curve| shares.iter().map(|share| share[curve]).collect());
-    Curves { pass, majority, weighted, best }
-}
-
-/// The first k of a shuffled pool are a random subset, so one pass gives a draw for every k.
-fn drawn(pool: &[Option<Sample>], poll: &mut Poll) -> Vec<[f64; 3]> {
-    let (mut order, mut shares, mut rng) = (pool.to_vec(), vec![[0.0; 3]; pool.len()], ChaCha8Rng::seed_from_u64(0));
-    for _ in 0..DRAWS {
-        order.shuffle(&mut rng);
-        poll.clear();
-        for (sample, share) in order.iter().zip(&mut shares) {
-            sample.iter().for_each(|sample| poll.add(sample));
-            share.iter_mut().zip(poll.verdicts()).for_each(|(sum, right)| *sum += f64::from(right) / DRAWS as f64);
-        }
+    Curves {
+        pass,
+        majority: shares.iter().map(|share| share.majority).collect(),
+        weighted: shares.iter().map(|share| share.weighted).collect(),
+        best: shares.iter().map(|share| share.best).collect(),
     }
-    shares
 }
 
-fn counted(pool: &[Option<Sample>], size: usize, poll: &mut Poll) -> [f64; 3] {
-    let (mut sums, mut subsets) = ([0.0; 3], 0.0);
-    for subset in itertools::Itertools::combinations(pool.iter(), size) {
-        poll.clear();
-        subset.into_iter().flatten().for_each(|sample| poll.add(sample));
-        sums.iter_mut().zip(poll.verdicts()).for_each(|(sum, right)| *sum += f64::from(right));
-        subsets += 1.0;
-    }
-    sums.map(|sum| sum / subsets)
-}
-
-#[derive(Clone, Copy)]
-struct Sample {
-    party: usize,
-    standing: Standing,
-    reward: f64,
-}
-
-/// How a party stands, with its best path. The fields are in the order in which they decide.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-struct Standing {
-    has_answer: bool,
-    weight: f64,
-    rank: usize,
-    is_right: bool,
-}
-
-/// The votes of a search, as paths come in one by one. No weight ever falls, so only the party that gains can take
-/// the lead.
-struct Poll {
-    /// Each party's standing by count, by the sum of returns, by that of their exponentials, and by its best path.
-    parties: Vec<Option<[Standing; 4]>>,
-    touched: Vec<usize>,
-    leaders: [Option<Standing>; 4],
-    has_negative_return: bool,
-}
-
-impl Poll {
-    fn new(parties: usize) -> Self {
-        Self { parties: vec![None; parties], touched: Vec::new(), leaders: [None; 4], has_negative_return: false }
+impl Pool<'_> {
+    /// Counts the leaders that are right.
+    fn add_leaders(&self, sums: &mut Shares) {
+        let is_right = |leader: Option<usize>| f64::from(leader.is_some_and(|at| self.candidates[at].right));
+        let leaders = self.poll.leaders();
+        sums.majority += is_right(leaders.majority);
+        sums.weighted += is_right(leaders.weighted);
+        sums.best += is_right(leaders.best);
     }
 
-    fn clear(&mut self) {
-        self.touched.drain(..).for_each(|party| self.parties[party] = None);
-        self.leaders = [None; 4];
-        self.has_negative_return = false;
-    }
-
-    fn add(&mut self, &Sample { party, standing, reward }: &Sample) {
-        let (weights, best) = match self.parties[party] {
-            None => ([1.0, reward, reward, 0.0], standing),
-            Some([count, sum, log_sum, best]) => {
-                let weights = [count.weight + 1.0, sum.weight + reward, log_add(log_sum.weight, reward), 0.0];
-                (weights, if standing > best { standing } else { best })
-            }
-        };
-        let standings = weights.map(|weight| Standing { weight, ..best });
-        self.parties[party] = Some(standings);
-        self.touched.push(party);
-        self.has_negative_return |= reward < 0.0;
-        for (leader, standing) in self.leaders.iter_mut().zip(standings) {
-            if Some(standing) > *leader {
-                *leader = Some(standing);
+    /// The first k of a shuffled pool are a random subset, so one pass gives a draw for every k.
+    fn drawn(&mut self) -> Vec<Shares> {
+        let mut order = self.paths.clone();
+        let mut sums = vec![Shares::default(); order.len()];
+        let mut rng = ChaCha8Rng::seed_from_u64(0);
+        for _ in 0..DRAWS {
+            order.shuffle(&mut rng);
+            self.poll.clear();
+            for (path, sum) in order.iter().zip(&mut sums) {
+                if let Some(at) = *path {
+                    self.poll.add(at);
+                }
+                self.add_leaders(sum);
             }
         }
+        sums.into_iter().map(|sum| sum.over(DRAWS)).collect()
     }
 
-    /// Whether the majority, the weighted vote and the best path are right.
-    fn verdicts(&self) -> [bool; 3] {
-        let weighted = if self.has_negative_return { 2 } else { 1 };
-        [0, weighted, 3].map(|measure| self.leaders[measure].is_some_and(|leader| leader.is_right))
+    fn counted(&mut self, size: usize) -> Shares {
+        let mut sums = Shares::default();
+        let mut subsets = 0;
+        for subset in self.paths.clone().into_iter().combinations(size) {
+            self.poll.clear();
+            subset.into_iter().flatten().for_each(|at| self.poll.add(at));
+            self.add_leaders(&mut sums);
+            subsets += 1;
+        }
+        sums.over(subsets)
     }
 }
 
-fn log_add(a: f64, b: f64) -> f64 {
-    a.max(b) + (-(a - b).abs()).exp().ln_1p()
+impl Shares {
+    fn over(self, count: usize) -> Self {
+        let count = count as f64;
+        Self { majority: self.majority / count, weighted: self.weighted / count, best: self.best / count }
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use branchwise_search::{Candidate, Select, elect};
+    use branchwise_search::{Candidate, Select, Standing, elect};
     use proptest::prelude::*;
 
     use super::*;
 
-    /// Answer 0 is the right one. A path may have no answer, or not have finished.
+    /// Answer 0 is the right one. A path may have no answer, or not have finished. Some are goals.
     fn pool(paths: &[(u8, f64)]) -> Vec<Option<CandidateRecord>> {
         let path = |(node, &(kind, reward)): (usize, &(u8, f64))| {
             let party = (kind < 3).then_some(usize::from(kind));
             let answer = party.map(|party| party.to_string());
-            let candidate = Candidate { path: vec![node], reward, answer, votes: 1, weight: None, party };
-            (kind < 4).then(|| CandidateRecord::new(candidate, kind == 0))
+            let standing = Standing::new(if node % 5 == 3 { Ending::Goal } else { Ending::Finished });
+            let candidate = Candidate { path: vec![node], reward, standing, answer, votes: 1, weight: None, party };
+            (kind < 4).then(|| CandidateRecord::new(candidate, kind == 0, Default::default()))
         };
         paths.iter().enumerate().map(path).collect()
     }
 
     /// Has the search's own vote decide every subset.
     fn brute_force(pool: &[Option<CandidateRecord>], k: usize) -> [f64; 4] {
-        let (mut sums, mut count) = ([0.0; 4], 0.0);
+        let mut sums = [0.0; 4];
+        let mut count = 0.0;
         for subset in (0..1u32 << pool.len()).filter(|subset| subset.count_ones() as usize == k) {
-            let members = pool.iter().enumerate().filter(|it| subset >> it.0 & 1 == 1).filter_map(|it| it.1.as_ref());
-            let members: Vec<_> = members.map(CandidateRecord::ungraded).collect();
-            let best = members.iter().filter(|it| it.answer.is_some()).max_by(|a, b| a.reward.total_cmp(&b.reward));
-            let [majority, weighted] = [Select::Majority, Select::WeightedVote].map(|it| elect(it, &members, |_| 0.0));
-            let chosen = [members.iter().find(|it| it.party == Some(0)), majority, weighted, best];
+            let members =
+                pool.iter().enumerate().filter(|(at, _)| subset >> at & 1 == 1).filter_map(|(_, path)| path.as_ref());
+            let members: Vec<_> = members.map(|stored| stored.ungraded(Ending::Finished)).collect();
+            let [majority, weighted, best] = [Select::Majority, Select::WeightedVote, Select::BestReward]
+                .map(|select| elect(select, &members, |_| 0.0));
+            let chosen = [members.iter().find(|member| member.party == Some(0)), majority, weighted, best];
             sums.iter_mut()
                 .zip(chosen)
-                .for_each(|(sum, it)| *sum += f64::from(it.is_some_and(|it| it.party == Some(0))));
+                .for_each(|(sum, path)| *sum += f64::from(path.is_some_and(|path| path.party == Some(0))));
             count += 1.0;
         }
         sums.map(|sum| sum / count)
@@ -204,7 +182,7 @@ mod tests {
 
     #[test]
     fn draws_are_near_brute_force() {
-        let paths: Vec<_> = (0..19).map(|it| ([0, 1, 0, 2, 1, 4, 3][it % 7], (it as f64).sin().abs())).collect();
+        let paths: Vec<_> = (0..19).map(|at| ([0, 1, 0, 2, 1, 4, 3][at % 7], (at as f64).sin().abs())).collect();
         assert!((1e-9..0.07).contains(&largest_error(&paths, [7, 12].into_iter())));
     }
 }

@@ -4,12 +4,13 @@
 
 use std::path::Path;
 
-use branchwise_input::Table;
+use branchwise_input::{Blame, Table};
 use branchwise_task::Registry;
 use serde_json::Value;
 
+use crate::arms::Find;
 use crate::setup::heading;
-use crate::{Error, Experiment, Preview, Result, at, file, overrides};
+use crate::{Error, Experiment, Preview, Result, file, overrides, within};
 
 const MOST_FAULTS: usize = 50;
 
@@ -22,37 +23,43 @@ impl Experiment {
         registry: &Registry,
         check_model: impl Fn(&Table) -> Result<()>,
     ) -> Result<Preview> {
-        let (mut table, source, base) = (file::read_table(path)?, path.display().to_string(), file::folder_of(path));
-        overrides::apply_all(&mut table, overrides, &|name| registry.algorithm(name, base))?;
+        let mut table = file::read_table(path)?;
+        let source = path.display().to_string();
+        let base = file::folder_of(path);
+        overrides::apply_all(&mut table, overrides, Find { registry, base })?;
         let check = |table: &Value| {
             let table = table.as_object().cloned().unwrap_or_default();
             let experiment = Self::new(table, &[], source.clone(), String::new(), base, registry)?;
             for (name, model) in &experiment.models {
-                check_model(model).map_err(at(format!("{source}: {}", heading(name))))?;
+                check_model(model).map_err(within(format!("{source}: {}", heading(name))))?;
             }
             experiment.preview(registry)
         };
         let mut table = Value::Object(table);
-        let mut faults = match check(&table) {
+        let mut last = match check(&table) {
             Ok(preview) => return Ok(preview),
-            Err(error) => vec![error.to_string()],
+            Err(error) => error,
         };
-        while let Some(last) = faults.last().filter(|_| faults.len() < MOST_FAULTS) {
-            let cause = last.strip_prefix(&source).unwrap_or(last);
-            let without_culprit = |(parent, key): (String, String)| {
+        let mut faults = vec![last.to_string()];
+        while let Some(Blame::Key(culprit)) = last.blame()
+            && faults.len() < MOST_FAULTS
+        {
+            // Several tables may have a key of that name. The right one's removal changes the outcome.
+            let without = |(parent, key): (String, String)| {
                 let mut rest = table.clone();
                 rest.pointer_mut(&parent)?.as_object_mut()?.shift_remove(&key);
-                let next = check(&rest).err().map(|error| error.to_string());
-                (next.as_ref() != Some(last)).then_some((rest, next))
+                let next = check(&rest).err();
+                (next.as_ref().map(Error::to_string).as_ref() != faults.last()).then_some((rest, next))
             };
-            let named = keys(&table, "").into_iter().filter(|(_, key)| is_named(key, cause));
-            let Some((rest, Some(next))) = named.rev().find_map(without_culprit) else { break };
+            let named = keys(&table, "").into_iter().filter(|(_, key)| key == culprit);
+            let Some((rest, Some(next))) = named.rev().find_map(without) else { break };
             // What is missing may be just what was taken out.
-            if next.contains("missing key") {
+            if next.blame() == Some(&Blame::MissingKey) {
                 break;
             }
             table = rest;
-            faults.push(next);
+            faults.push(next.to_string());
+            last = next;
         }
         Err(Error::Input(faults.join("\n")))
     }
@@ -74,11 +81,4 @@ fn keys(value: &Value, pointer: &str) -> Vec<(String, String)> {
         }
         _ => Vec::new(),
     }
-}
-
-/// Whether a fault is about this key. Its messages quote a key, or start with it.
-fn is_named(key: &str, fault: &str) -> bool {
-    let about = fault.split("did you mean").next().unwrap_or(fault).split("the keys here").next().unwrap_or(fault);
-    let forms = [format!("`{key}`"), format!(".{key}`"), format!(": {key}:"), format!(".{key}:"), format!(": {key} ")];
-    forms.iter().any(|form| about.contains(form))
 }

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use branchwise_input::{Table, locate, parse_table, read_text};
-use branchwise_task::{MAIN_MODEL, Registry};
+use branchwise_task::{MAIN_MODEL, Registry, Task};
 use include_dir::{Dir, include_dir};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::arms::{self, Arm};
-use crate::{Error, Result, TreeDetail, at, credentials, overrides};
+use crate::arms::{self, Arm, Find};
+use crate::{Error, Result, TreeDetail, at, credentials, overrides, within};
 
 static BUNDLED: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/../../experiments");
 
@@ -60,6 +60,8 @@ pub struct Experiment {
     pub(crate) limit: Option<usize>,
     pub(crate) task: Table,
     pub(crate) arms: Vec<Arm>,
+    /// The problems to run on, if `[task]` is not to be loaded.
+    pub(crate) loaded: Option<Task>,
 }
 
 impl Experiment {
@@ -71,8 +73,9 @@ impl Experiment {
 
     /// The contents of a file, of a bundled experiment or else of `table`, with the overrides, and not yet checked.
     pub fn contents(path: Option<&Path>, table: Table, overrides: &[String], registry: &Registry) -> Result<Table> {
-        let (mut table, base) = (path.map_or(Ok(table), read_table)?, path.map_or(Path::new(""), folder_of));
-        overrides::apply_all(&mut table, overrides, &|name| registry.algorithm(name, base)).map(|()| table)
+        let mut table = path.map_or(Ok(table), read_table)?;
+        let base = path.map_or(Path::new(""), folder_of);
+        overrides::apply_all(&mut table, overrides, Find { registry, base }).map(|()| table)
     }
 
     /// Takes the contents of an experiment file. Paths are relative to the working folder.
@@ -80,7 +83,19 @@ impl Experiment {
         Self::new(table, overrides, "the experiment".into(), "experiment".into(), Path::new(""), registry)
     }
 
-    pub(crate) fn new(
+    /// Runs on problems that are loaded already. `[task]` then only says where they came from.
+    #[must_use]
+    pub fn on(self, problems: Task) -> Self {
+        Self { loaded: Some(problems), ..self }
+    }
+
+    /// An `[[arm]]` as one for each name that it gives its arms, with that name.
+    pub fn arms_by_name(arm: &Table, base: &Path, registry: &Registry) -> Vec<(String, Table)> {
+        arms::by_name(arm, Find { registry, base })
+    }
+
+    /// Takes the contents of a file in the folder `base`. Errors call it `source`, and its run folder `name`.
+    pub fn new(
         mut table: Table,
         overrides: &[String],
         source: String,
@@ -88,14 +103,14 @@ impl Experiment {
         base: &Path,
         registry: &Registry,
     ) -> Result<Self> {
-        let find = |name: &str| registry.algorithm(name, base);
-        overrides::apply_all(&mut table, overrides, &find)?;
+        let find = Find { registry, base };
+        overrides::apply_all(&mut table, overrides, find)?;
         credentials::check(&table).map_err(at(&source))?;
         if table.get("arm").is_some_and(Value::is_object) {
             return Err(at(&source)("write each arm as [[arm]], with two brackets"));
         }
         let File { seeds, concurrency, tokens, trees, model, mut models, mut task, arm, .. } =
-            parse_table(&table, &[]).map_err(at(&source))?;
+            parse_table(&table, &[]).map_err(within(&source))?;
         let seeds = seeds.unwrap_or(vec![0]);
         if let Some(reserved) = models.keys().find(|name| arms::reserved(name).is_some()) {
             return Err(at(&source)(format!("[models.{reserved}]: that name has a meaning of its own")));
@@ -108,16 +123,12 @@ impl Experiment {
                 *value = folder.to_string_lossy().into();
             }
         }
-        let TaskKeys { kind, limit } = parse_table(&task, &[]).map_err(at(format!("{source}: [task]")))?;
+        let TaskKeys { kind, limit } = parse_table(&task, &[]).map_err(within(format!("{source}: [task]")))?;
         task.retain(|key, _| key != "kind" && key != "limit");
-        let read_arm =
-            |(table, number)| arms::read(table, tokens, &find).map_err(at(format!("{source}: arm {number}")));
-        let spelt_out = arm
-            .into_iter()
-            .zip(1..)
-            .flat_map(|(arm, number)| registry.spell_out(arm).into_iter().map(move |arm| (arm, number)));
-        let sweeps: Vec<_> = spelt_out.map(read_arm).collect::<Result<_>>()?;
-        let arms: Vec<_> = sweeps.into_iter().flatten().collect();
+        let mut arms = Vec::new();
+        for (table, number) in arm.into_iter().zip(1..) {
+            arms.extend(arms::read(table, tokens, find).map_err(within(format!("{source}: arm {number}")))?);
+        }
 
         let fault = if arms.is_empty() || seeds.is_empty() {
             "it needs at least one [[arm]] and one seed".into()
@@ -141,6 +152,7 @@ impl Experiment {
                 limit,
                 task,
                 arms,
+                loaded: None,
             });
         };
         Err(at(&source)(fault))

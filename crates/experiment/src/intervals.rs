@@ -11,7 +11,8 @@ const TAIL: f64 = 0.025;
 pub(crate) fn of_accuracy(accuracy: f64, shares: &[f64]) -> [f64; 2] {
     let (mean, variance) = mean_and_variance(shares, [0.0, 1.0]);
     let trials = shares.len() as f64 * mean * (1.0 - mean) / variance;
-    let (solved, unsolved) = (accuracy * trials, (1.0 - accuracy) * trials);
+    let solved = accuracy * trials;
+    let unsolved = (1.0 - accuracy) * trials;
     let quantile = |a: f64, b: f64, share: f64| Beta::new(a, b).ok().map(|beta| beta.inverse_cdf(share));
     let low = quantile(solved, unsolved + 1.0, TAIL).unwrap_or(0.0);
     let high = quantile(solved + 1.0, unsolved, 1.0 - TAIL).unwrap_or(1.0);
@@ -28,9 +29,15 @@ pub(crate) fn of_difference(differences: &[f64]) -> [f64; 2] {
 }
 
 fn mean_and_variance(values: &[f64], added: [f64; 2]) -> (f64, f64) {
-    let (all, count) = (values.iter().chain(&added), values.len() as f64 + 2.0);
+    let all = values.iter().chain(&added);
+    let count = values.len() as f64 + 2.0;
     let mean = all.clone().sum::<f64>() / count;
     (mean, all.map(|value| (value - mean).powi(2)).sum::<f64>() / count)
+}
+
+/// The chance that `k` of `seeds` runs, drawn without replacement, are all among a given `count` (Chen et al. 2021).
+pub(crate) fn all_within(count: usize, seeds: usize, k: usize) -> f64 {
+    (0..k).map(|drawn| count.saturating_sub(drawn) as f64 / (seeds - drawn) as f64).product()
 }
 
 #[cfg(test)]
@@ -58,16 +65,18 @@ mod tests {
         let mut rng = ChaCha8Rng::seed_from_u64(0);
         let mean = |values: &[f64]| values.iter().sum::<f64>() / values.len() as f64;
         for (world, (problems, seeds)) in
-            WORLDS.iter().flat_map(|it| [(3, 1), (10, 1), (40, 1), (10, 5), (40, 10)].map(|n| (it, n)))
+            WORLDS.iter().flat_map(|world| [(3, 1), (10, 1), (40, 1), (10, 5), (40, 10)].map(|n| (world, n)))
         {
             let truth = [0, 1].map(|arm| mean(&world.iter().map(|chances| chances[arm]).collect::<Vec<_>>()));
-            let (mut accuracies_held, mut differences_held) = (0, 0);
+            let mut accuracies_held = 0;
+            let mut differences_held = 0;
             for _ in 0..RUNS {
-                let (mut shares, mut differences) = (Vec::new(), Vec::new());
+                let mut shares = Vec::new();
+                let mut differences = Vec::new();
                 for _ in 0..problems {
                     let chances = world[rng.random_range(0..world.len())];
-                    let [a, b] =
-                        chances.map(|it| (0..seeds).filter(|_| rng.random_bool(it)).count() as f64 / seeds as f64);
+                    let [a, b] = chances
+                        .map(|chance| (0..seeds).filter(|_| rng.random_bool(chance)).count() as f64 / seeds as f64);
                     shares.push(a);
                     differences.push(b - a);
                 }

@@ -6,6 +6,8 @@
 mod arms;
 mod at_k;
 mod credentials;
+mod detail;
+mod ended;
 mod faults;
 mod file;
 mod files_read;
@@ -15,18 +17,22 @@ mod info;
 mod intervals;
 mod ledger;
 mod merge;
+mod options;
 mod overrides;
 mod page;
+mod place;
 mod predictions;
 mod progress;
 mod records;
 mod regrade;
 mod resume;
+mod row;
 mod runner;
 mod scaling;
 mod setup;
 mod shard;
 mod statistics;
+mod summary;
 mod trees;
 mod worker;
 
@@ -35,21 +41,19 @@ pub use file::{Experiment, bundled_experiments};
 pub use folder::Run;
 pub use info::RunInfo;
 pub use merge::merge;
+pub use options::{OpenModels, RunOptions};
 pub use page::{DEFAULT_PAGE_BYTES, Page};
-pub use records::{ArmSummary, Difference, EngineSummary, Row, Summary};
+pub use records::{ArmSummary, AtBudget, AtK, Difference};
 pub use regrade::regrade;
-pub use runner::{Event, OpenModels, RunOptions};
-pub use scaling::{AtBudget, AtK};
+pub use row::Row;
+pub use runner::Event;
 pub use setup::{ArmPreview, Preview};
 pub use shard::Shard;
+pub use summary::{EngineSummary, Summary};
 // A run joins a worker, which searches, to a ledger, which records. On a cluster the two are in different processes.
-pub use {ledger::Ledger, progress::Progress, worker::Ended, worker::Worker, worker::default_concurrency};
+pub use {ended::Ended, ledger::Ledger, progress::Progress, worker::Worker, worker::default_concurrency};
 
 pub use branchwise_task::{Error, Result, Table};
 
-use trees::TreeDetail;
-
-/// Puts the place of an error before its cause.
-fn at<E: std::fmt::Display>(place: impl std::fmt::Display) -> impl FnOnce(E) -> Error {
-    move |cause| branchwise_input::at(place)(cause).into()
-}
+use detail::TreeDetail;
+use place::{at, within};

@@ -1,122 +1,11 @@
-//! The rows and the summary of a run.
+//! What a summary says of each arm.
 
 use std::collections::BTreeMap;
 
-use branchwise_lm::{ModelUsage, Stats, Usage};
-use branchwise_task::{CandidateRecord, Graded};
+use branchwise_lm::{ModelUsage, Usage};
 use serde::{Deserialize, Serialize};
 
-use crate::info::{ArmInfo, Key};
-use crate::{AtBudget, AtK, Progress, RunInfo, statistics};
-
-/// One search: a line of `results.jsonl`.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Row {
-    /// The arm's name.
-    pub arm: String,
-    /// The problem's name.
-    pub problem: String,
-    /// The run's seed.
-    pub seed: u64,
-    /// The verdict of a checker that the search could not consult.
-    pub solved: bool,
-    /// Why the search ended, or `error`.
-    pub stop: String,
-    /// What went wrong, if `stop` is `error`.
-    pub error: Option<String>,
-    /// The answer's actions.
-    pub plan: Vec<String>,
-    /// The answer as text, if the task has such answers.
-    pub answer: Option<String>,
-    /// The answer's reward. JSON has null for minus infinity.
-    #[serde(deserialize_with = "or_minus_infinity")]
-    pub reward: f64,
-    /// The paths that were finished.
-    pub candidates: u64,
-    /// Those that would have solved the problem.
-    pub candidates_right: u64,
-    /// The iterations made.
-    pub iterations: usize,
-    /// The states whose actions were listed.
-    pub expansions: usize,
-    /// The length of every sequence that it sent or got, summed.
-    pub tokens_requested: u64,
-    /// Its cost: the nodes in the prefix tree of those sequences.
-    pub tokens_distinct: u64,
-    /// The tokens in its completions.
-    pub tokens_generated: u64,
-    /// From its start to its end, while it shared the engine with other searches.
-    pub seconds: f64,
-    /// The task's own counts.
-    #[serde(flatten)]
-    pub counts: BTreeMap<String, u64>,
-}
-
-fn or_minus_infinity<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
-    Ok(Option::deserialize(deserializer)?.unwrap_or(f64::NEG_INFINITY))
-}
-
-impl Row {
-    pub(crate) fn key(&self) -> Key {
-        Key { arm: self.arm.clone(), problem: self.problem.clone(), seed: self.seed }
-    }
-
-    pub(crate) fn count_candidates(&mut self, candidates: &[CandidateRecord]) {
-        self.candidates = candidates.iter().map(|it| u64::from(it.votes)).sum();
-        self.candidates_right = candidates.iter().filter(|it| it.right).map(|it| u64::from(it.votes)).sum();
-    }
-
-    pub(crate) fn fill(&mut self, outcome: Result<&Graded, String>, usage: Usage) {
-        self.tokens_requested = usage.tokens_requested;
-        self.tokens_distinct = usage.tokens_distinct;
-        self.tokens_generated = usage.tokens_generated;
-        match outcome {
-            Ok(report) => {
-                self.stop = serde_json::json!(report.stop).as_str().unwrap_or_default().into();
-                (self.solved, self.reward, self.answer) = (report.solved, report.reward, report.answer.clone());
-                self.count_candidates(&report.tree.candidates);
-                (self.iterations, self.expansions) = (report.iterations, report.expansions);
-                (self.plan, self.counts) = (report.plan.clone(), report.counts.clone());
-            }
-            Err(error) => (self.stop, self.error) = ("error".into(), Some(error)),
-        }
-    }
-}
-
-/// `summary.json`.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Summary {
-    /// The arms, in the order of the experiment.
-    pub arms: Vec<ArmSummary>,
-    /// Each arm against each one before it.
-    pub differences: Vec<Difference>,
-    /// All models together.
-    pub engine: EngineSummary,
-    /// The time that the searches took, without loading, summed over restarts and shards.
-    pub seconds: f64,
-}
-
-impl Summary {
-    pub(crate) fn new(info: &RunInfo, rows: &[Row], progress: &[Progress]) -> Self {
-        let mut total = Progress::default();
-        progress.iter().for_each(|sample| total.add(sample));
-        let start = |arm: &ArmInfo| {
-            let mut summary = ArmSummary { name: arm.name.clone(), given: arm.given.clone(), ..ArmSummary::default() };
-            summary.usage.tokens_computed = total.computed.get(&arm.name).copied().unwrap_or(0);
-            summary
-        };
-        let mut arms: Vec<_> = info.arms.iter().map(start).collect();
-        let differences = statistics::estimate(&mut arms, rows);
-        Self {
-            arms,
-            differences,
-            engine: EngineSummary { usage: total.usage, models: total.models },
-            seconds: total.seconds,
-        }
-    }
-}
+use crate::{Curves, Row};
 
 /// How much more accurate one arm was than another, on the same problems.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -195,13 +84,33 @@ impl ArmSummary {
     }
 }
 
-/// What the models did in a run.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+/// An arm's accuracy with k of its sampled paths, up to the fewest that a search had.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
-pub struct EngineSummary {
-    /// The run's tokens. `tokens_distinct` counts the prefix tree of all its requests together.
+pub struct AtK {
+    /// The accuracies.
     #[serde(flatten)]
-    pub usage: Usage,
-    /// Each model's own statistics.
-    pub models: BTreeMap<String, Stats>,
+    pub accuracy: Curves<f64>,
+    /// Their 95% intervals.
+    pub intervals: Curves<[f64; 2]>,
+    /// The mean distinct tokens of k paths: k n-ths of those of all n.
+    pub tokens: Vec<f64>,
+    /// Likewise, if it is known.
+    pub flops: Option<Vec<f64>>,
+}
+
+/// An arm's accuracy, had its searches been stopped after so many iterations.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct AtBudget {
+    /// The budget.
+    pub iterations: usize,
+    /// The mean distinct tokens spent by then.
+    pub tokens: f64,
+    /// Likewise, if it is known.
+    pub flops: Option<f64>,
+    /// The share solved.
+    pub accuracy: f64,
+    /// Its 95% interval.
+    pub interval: [f64; 2],
 }

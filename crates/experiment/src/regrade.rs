@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use branchwise_input::read_lines;
-use branchwise_search::{Candidate, NodeId, Select, Settings, elect, form_parties};
+use branchwise_search::{Aggregate, Candidate, Ending, NodeId, Select, Settings, Status, elect, form_parties};
 use branchwise_task::{Arm, CandidateRecord, Registry, StoredReply, TreeRecord};
+use serde::Deserialize;
 use serde_json::json;
 
 use crate::folder::{CURVES, PROMPTS, RUN};
@@ -23,10 +24,12 @@ pub async fn regrade(folder: &Path, overrides: &[String], out: &Path, registry: 
     check(&run, overrides, out)?;
     let source = folder.join(RUN).display().to_string();
     let read = |overrides| {
-        let (table, name) = (run.info.experiment.clone(), run.info.name.clone());
+        let table = run.info.experiment.clone();
+        let name = run.info.name.clone();
         Experiment::new(table, overrides, source.clone(), name, &run.info.base, registry)
     };
-    let (before, experiment) = (read(&[])?, read(overrides)?);
+    let before = read(&[])?;
+    let experiment = read(overrides)?;
     let setup = experiment.set_up(registry)?;
     let mut info = run.info.clone();
     info.experiment = experiment.table.clone();
@@ -37,20 +40,27 @@ pub async fn regrade(folder: &Path, overrides: &[String], out: &Path, registry: 
     for stored in &mut info.arms {
         let unknown = || at(&source)(format!("its experiment has no arm `{}` with these settings", stored.name));
         let position = experiment.arms.iter().position(|arm| arm.name == stored.name).ok_or_else(unknown)?;
-        let settings = &experiment.arms[position].settings;
-        let is_changed = before.arms.iter().any(|old| old.name == stored.name && old.settings != *settings);
-        if is_changed && (settings.selection() == Select::MostVisits || settings.lookahead.is_some()) {
-            return Err(Error::Input(format!(
-                "arm `{}`: `most_visits` and a lookahead need a new search",
-                stored.name
-            )));
-        }
-        stored.search = json!(settings);
-        arms.insert(stored.name.clone(), Grader { arm: &setup.arms[position].arm, settings, is_changed });
+        let mut settings = experiment.arms[position].settings.clone();
+        let is_changed = before.arms.iter().any(|old| old.name == stored.name && old.settings != settings);
+        // The default may have been another when the run was made.
+        settings.aggregate = settings.aggregate.or(Aggregate::deserialize(&stored.search["aggregate"]).ok());
+        let grader = Grader { arm: &setup.arms[position].arm, settings, is_changed };
+        grader.check().map_err(at(format!("arm `{}`", stored.name)))?;
+        stored.search = json!(grader.settings);
+        arms.insert(stored.name.clone(), grader);
     }
     let indices: HashMap<_, _> = setup.preview.problems.iter().zip(0..).collect();
     if let Some(name) = run.rows.iter().map(|row| &row.problem).find(|name| !indices.contains_key(name)) {
         return Err(at(&source)(format!("its task no longer has the problem `{name}`")));
+    }
+
+    for tree in run.trees()? {
+        let tree = tree?;
+        let place = format!("the tree of `{}` on `{}`", tree.arm, tree.problem);
+        arms.get(&tree.arm)
+            .ok_or("its arm is unknown")
+            .and_then(|grader| grader.check_tree(&tree))
+            .map_err(at(place))?;
     }
 
     let mut rows: HashMap<_, _> = run.rows.iter().map(|row| (row.key(), row.clone())).collect();
@@ -67,7 +77,9 @@ pub async fn regrade(folder: &Path, overrides: &[String], out: &Path, registry: 
         let key = Key { arm: tree.arm.clone(), problem: tree.problem.clone(), seed: tree.seed };
         let Some(mut row) = rows.remove(&key) else { continue };
         let mut scaling = curves.remove(&key);
-        arms[&key.arm].regrade(indices[&key.problem], &mut row, &mut tree).await?;
+        if let Err(error) = arms[&key.arm].regrade(indices[&key.problem], &mut row, &mut tree).await {
+            take_grades_away(&mut row, &mut tree, &error);
+        }
         if let Some(scaling) = &mut scaling {
             scaling.at_k = scaling.at_k.take().map(|_| at_k::of_pool(&tree.candidates, row.iterations));
             scaling.interim.clone_from(&tree.interim);
@@ -81,8 +93,9 @@ pub async fn regrade(folder: &Path, overrides: &[String], out: &Path, registry: 
 }
 
 fn check(run: &Run, overrides: &[String], out: &Path) -> Result<()> {
-    let is_allowed =
-        |key: &str| TASK_KEYS.contains(&key) || key.starts_with("arm.") && ARM_KEYS.iter().any(|it| key.ends_with(it));
+    let is_allowed = |key: &str| {
+        TASK_KEYS.contains(&key) || key.starts_with("arm.") && ARM_KEYS.iter().any(|ending| key.ends_with(ending))
+    };
     let mut keys = overrides.iter().map(|assignment| assignment.split('=').next().unwrap_or_default().trim());
     let fault = if let Some(key) = keys.find(|key| !is_allowed(key)) {
         format!("`{key}` needs a new search. These do not: {}, arm.select and arm.aggregate", TASK_KEYS.join(", "))
@@ -98,67 +111,113 @@ fn check(run: &Run, overrides: &[String], out: &Path) -> Result<()> {
     Err(Error::Input(fault))
 }
 
+/// A checker that fails costs this row's grade, and nothing else.
+fn take_grades_away(row: &mut Row, tree: &mut TreeRecord, error: &Error) {
+    row.error = Some(error.to_string());
+    row.solved = false;
+    row.candidates_right = 0;
+    tree.candidates.iter_mut().for_each(|candidate| candidate.right = false);
+    tree.interim.clear();
+}
+
 struct Grader<'a> {
     arm: &'a Arm,
-    settings: &'a Settings,
+    settings: Settings,
     /// Its way of choosing the answer was overridden.
     is_changed: bool,
 }
 
 impl Grader<'_> {
-    async fn regrade(&self, index: usize, row: &mut Row, tree: &mut TreeRecord) -> Result<()> {
-        if tree.candidates.iter().flat_map(|it| &it.path).any(|&id| id >= tree.nodes.len()) {
-            return Err(Error::Input(format!("the tree of `{}` on `{}` is damaged", row.arm, row.problem)));
+    fn check(&self) -> Result<(), &'static str> {
+        if !self.is_changed {
+            Ok(())
+        } else if self.settings.selection() == Select::MostVisits || self.settings.lookahead.is_some() {
+            Err("`most_visits` and a lookahead need a new search")
+        } else if !self.arm.grades_every_path() {
+            Err("this task grades only the path that is handed in, so another choice needs a new search")
+        } else {
+            Ok(())
         }
-        let step_reward = |id: NodeId| tree.nodes[id].rewards.values().sum::<f64>();
-        let (mut candidates, mut verdicts, mut is_read_otherwise) = (Vec::new(), Vec::new(), false);
+    }
+
+    fn check_tree(&self, tree: &TreeRecord) -> Result<(), &'static str> {
+        if tree.candidates.iter().flat_map(|candidate| &candidate.path).any(|&id| id >= tree.nodes.len()) {
+            Err("it is damaged")
+        } else if tree.stepwise && self.is_changed && !self.settings.algorithm.traits().is_greedy {
+            Err("each of its steps was chosen and then really taken, so another choice needs a new search")
+        } else {
+            Ok(())
+        }
+    }
+
+    /// A stored candidate under these settings.
+    fn candidate(&self, stored: &CandidateRecord, tree: &TreeRecord) -> Candidate {
+        let is_goal = stored.path.last().is_some_and(|&end| tree.nodes[end].status == Status::Goal);
+        let comes_first = is_goal && self.settings.algorithm.traits().goals_come_first;
+        let mut candidate = stored.ungraded(if comes_first { Ending::Goal } else { Ending::Finished });
+        if self.is_changed {
+            candidate.reward = self.settings.return_of(stored.path.iter().map(|&id| step_reward(tree, id)));
+        }
+        candidate
+    }
+
+    async fn regrade(&self, index: usize, row: &mut Row, tree: &mut TreeRecord) -> Result<()> {
+        let mut candidates = Vec::new();
+        let mut verdicts = Vec::new();
+        let mut is_read_otherwise = false;
+        let mut is_marked = false;
         for stored in &tree.candidates {
             let steps = stored.path.iter().filter_map(|&id| tree.nodes[id].action.as_deref()).collect();
-            let mark = self
-                .arm
-                .mark(index, &StoredReply { steps, end: stored.path.last().map(|&id| &tree.nodes[id]) })
-                .await?;
-            let (answer, right) = mark.map_or((stored.answer.clone(), stored.right), |mark| (mark.answer, mark.right));
-            is_read_otherwise |= answer != stored.answer;
-            let reward = match self.is_changed {
-                true => self.settings.return_of(stored.path.iter().map(|&id| step_reward(id))),
-                false => stored.reward,
-            };
-            candidates.push(Candidate { answer, reward, ..stored.ungraded() });
+            let reply = StoredReply { steps, end: stored.path.last().map(|&id| &tree.nodes[id]) };
+            let mut candidate = self.candidate(stored, tree);
+            let mut right = stored.right;
+            if let Some(mark) = self.arm.mark(index, &reply).await? {
+                is_marked = true;
+                is_read_otherwise |= mark.answer != stored.answer;
+                candidate.answer = mark.answer;
+                right = mark.right;
+            }
+            candidates.push(candidate);
             verdicts.push(right);
         }
-        if is_read_otherwise || candidates.iter().any(|it| it.answer.is_some() != it.party.is_some()) {
-            form_parties(&mut candidates, |a, b| async move { self.arm.same_answer(&a, &b).await }).await?;
+        if is_marked {
+            row.error = None;
         }
-        let chosen = match self.settings.selection() {
-            _ if !self.is_changed && !is_read_otherwise => None,
-            Select::MostVisits => None,
-            Select::BestReward => candidates.iter().max_by(|a, b| {
-                (a.answer.is_some().cmp(&b.answer.is_some()))
-                    .then(a.reward.total_cmp(&b.reward))
-                    .then(b.path.cmp(&a.path))
-            }),
-            vote => elect(vote, &candidates, step_reward),
-        };
-        if let Some(chosen) = chosen.filter(|chosen| chosen.path != tree.path) {
+        if is_read_otherwise || candidates.iter().any(|path| path.answer.is_some() != path.party.is_some()) {
+            let same = |first: String, second: String| async move { self.arm.same_answer(&first, &second).await };
+            form_parties(&mut candidates, same).await?;
+        }
+        let chooses_again = self.is_changed || is_read_otherwise;
+        if chooses_again
+            && !tree.recommended
+            && let Some(chosen) = elect(self.settings.selection(), &candidates, |id| step_reward(tree, id))
+            && chosen.path != tree.path
+        {
             tree.path.clone_from(&chosen.path);
-            row.plan =
-                chosen.path.iter().filter_map(|&id| Some(tree.nodes[id].action.as_ref()?.trim().into())).collect();
+            row.plan = self.arm.plan(tree);
         }
-        tree.candidates =
-            candidates.into_iter().zip(verdicts).map(|(it, right)| CandidateRecord::new(it, right)).collect();
-        if let Some(chosen) = tree.candidates.iter().find(|it| it.path == tree.path) {
+        for ((stored, candidate), right) in tree.candidates.iter_mut().zip(candidates).zip(verdicts) {
+            *stored = CandidateRecord::new(candidate, right, std::mem::take(&mut stored.counts));
+        }
+        if let Some(chosen) = tree.candidates.iter().find(|candidate| candidate.path == tree.path) {
             row.solved = chosen.right;
             row.answer.clone_from(&chosen.answer);
             row.reward = chosen.reward;
+            row.counts.extend(chosen.counts.clone());
         }
         row.count_candidates(&tree.candidates);
         // The earlier answers were chosen in the old way, so they stand only if that has not changed.
-        tree.interim.retain(|_| !self.is_changed && !is_read_otherwise);
+        if chooses_again {
+            tree.interim.clear();
+        }
         for interim in &mut tree.interim {
-            let candidate = tree.candidates.iter().find(|it| it.path.last().copied() == interim.end);
-            interim.right = candidate.map_or(interim.right, |it| it.right);
+            let candidate = tree.candidates.iter().find(|candidate| candidate.path.last().copied() == interim.end);
+            interim.right = candidate.map_or(interim.right, |candidate| candidate.right);
         }
         Ok(())
     }
+}
+
+fn step_reward(tree: &TreeRecord, id: NodeId) -> f64 {
+    tree.nodes[id].rewards.values().sum()
 }

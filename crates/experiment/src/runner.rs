@@ -1,47 +1,12 @@
 //! Runs every arm on every problem, many searches at once.
 
 use std::collections::VecDeque;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use branchwise_input::Table;
-use branchwise_lm::Model;
-use branchwise_task::Registry;
 use tokio::task::JoinSet;
 
-use crate::{Error, Experiment, Ledger, Result, Row, Run, Shard, Worker, at};
-
-/// Opens the models that these `[model]` tables describe, each as one replica or more.
-/// An error comes with its table's position. It may block.
-pub type OpenModels = dyn Fn(&[&Table]) -> Result<Vec<Vec<Model>>, (usize, Error)> + Send + Sync;
-
-/// What a run needs from its caller.
-#[non_exhaustive]
-pub struct RunOptions {
-    /// The kinds of task.
-    pub registry: Registry,
-    /// How models are opened.
-    pub open_models: Box<OpenModels>,
-    /// The run folder. The default is an unfinished one of this experiment under `runs/`, or else a new one there.
-    pub out: Option<PathBuf>,
-    /// Run only this part of the problems.
-    pub shard: Option<Shard>,
-    /// Versions and hardware, for `run.json`.
-    pub environment: Table,
-    /// The day that chat templates are told. The default is that of the run to be resumed, or else today.
-    pub date: Option<String>,
-}
-
-impl RunOptions {
-    /// Options with these tasks, and this way to open models.
-    pub fn new(
-        registry: Registry,
-        open: impl Fn(&[&Table]) -> Result<Vec<Vec<Model>>, (usize, Error)> + Send + Sync + 'static,
-    ) -> Self {
-        Self { registry, open_models: Box::new(open), out: None, shard: None, environment: Table::new(), date: None }
-    }
-}
+use crate::{Experiment, Ledger, Result, Row, Run, RunOptions, Worker, at};
 
 /// How far a run has got.
 #[derive(Debug, Clone, Copy)]
@@ -74,7 +39,8 @@ impl Experiment {
         let mut problems = ledger.pending().into_iter();
         on_event(Event::Started(problems.as_slice().iter().map(Vec::len).sum()));
 
-        let (mut lanes, mut running) = (vec![Lane::default(); worker.replicas()], JoinSet::new());
+        let mut lanes = vec![Lane::default(); worker.replicas()];
+        let mut running = JoinSet::new();
         let mut ticks = tokio::time::interval(Duration::from_millis(250));
         loop {
             while let Some((replica, index)) = next_search(&mut lanes, &mut problems, worker.info().concurrency) {

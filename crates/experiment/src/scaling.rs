@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::at_k::{self, Curves};
 use crate::info::Key;
-use crate::{ArmSummary, Row, intervals};
+use crate::{ArmSummary, AtBudget, AtK, Row, intervals};
 
 /// A line of `curves.jsonl`. Of several for one search, the last counts.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -26,6 +26,7 @@ pub(crate) struct Scaling {
 
 impl Scaling {
     pub(crate) fn new(row: &Row, graded: Option<&Graded>, by_model: BTreeMap<String, ModelUsage>) -> Self {
+        let graded = graded.filter(|graded| graded.error.is_none());
         // A pool that was broken off at a goal is no fair sample.
         let pool = graded.filter(|graded| graded.is_pool && row.stop != "goal");
         Self {
@@ -41,38 +42,18 @@ impl Scaling {
     }
 }
 
-/// An arm's accuracy with k of its sampled paths, up to the fewest that a search had.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct AtK {
-    /// The accuracies.
-    #[serde(flatten)]
-    pub accuracy: Curves<f64>,
-    /// Their 95% intervals.
-    pub intervals: Curves<[f64; 2]>,
-    /// The mean distinct tokens of k paths: k n-ths of those of all n.
-    pub tokens: Vec<f64>,
-    /// Likewise, if it is known.
-    pub flops: Option<Vec<f64>>,
+struct Search<'a> {
+    row: &'a Row,
+    line: &'a Scaling,
 }
 
-/// An arm's accuracy, had its searches been stopped after so many iterations.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct AtBudget {
-    /// The budget.
-    pub iterations: usize,
-    /// The mean distinct tokens spent by then.
-    pub tokens: f64,
-    /// Likewise, if it is known.
-    pub flops: Option<f64>,
-    /// The share solved.
-    pub accuracy: f64,
-    /// Its 95% interval.
-    pub interval: [f64; 2],
+/// A search as it stood at some budget.
+#[derive(Default)]
+struct Stage {
+    is_right: bool,
+    tokens: u64,
+    flops: Option<f64>,
 }
-
-type Search<'a> = (&'a Row, &'a Scaling);
 
 /// Fills in the curves and costs of the arms that have a line for every row. Earlier releases wrote none.
 pub(crate) fn summarise(arms: &mut [ArmSummary], rows: &[Row], lines: Vec<Scaling>) {
@@ -83,9 +64,9 @@ pub(crate) fn summarise(arms: &mut [ArmSummary], rows: &[Row], lines: Vec<Scalin
         let mut own = by_arm.remove(&*arm.name).unwrap_or_default();
         own.sort_by_key(|row| (&row.problem, row.seed));
         let searches: Option<Vec<Search<'_>>> =
-            own.into_iter().map(|row| Some((row, lines.get(&row.key())?))).collect();
+            own.into_iter().map(|row| Some(Search { row, line: lines.get(&row.key())? })).collect();
         let Some(searches) = searches else { continue };
-        for (name, usage) in searches.iter().flat_map(|search| &search.1.by_model) {
+        for (name, usage) in searches.iter().flat_map(|search| &search.line.by_model) {
             let sum = arm.by_model.entry(name.clone()).or_default();
             sum.tokens_distinct += usage.tokens_distinct;
             sum.tokens_generated += usage.tokens_generated;
@@ -103,49 +84,67 @@ fn mean(searches: &[Search<'_>], value: impl Fn(&Search<'_>) -> f64) -> f64 {
 
 /// The mean and its interval. The searches are in the order of their problems.
 fn accuracy(searches: &[Search<'_>], solved: impl Fn(&Search<'_>) -> f64) -> (f64, [f64; 2]) {
-    let problems = searches.chunk_by(|a, b| a.0.problem == b.0.problem);
-    let (all, shares) = (mean(searches, &solved), Vec::from_iter(problems.map(|seeds| mean(seeds, &solved))));
+    let problems = searches.chunk_by(|a, b| a.row.problem == b.row.problem);
+    let all = mean(searches, &solved);
+    let shares = Vec::from_iter(problems.map(|seeds| mean(seeds, &solved)));
     (all, intervals::of_accuracy(all, &shares))
 }
 
 /// A search that failed counts as wrong at every k.
 fn at_k(searches: &[Search<'_>], has_flops: bool) -> Option<AtK> {
-    let sizes = searches.iter().filter(|it| it.0.error.is_none()).map(|it| Some(it.1.at_k.as_ref()?.pass.len()));
+    let sizes = searches
+        .iter()
+        .filter(|search| search.row.error.is_none())
+        .map(|search| Some(search.line.at_k.as_ref()?.pass.len()));
     let size = sizes.min()??;
     let curve = |pick: fn(&Curves<f64>) -> &Vec<f64>| -> (Vec<_>, Vec<_>) {
-        (0..size).map(|k| accuracy(searches, |it| it.1.at_k.as_ref().map_or(0.0, |own| pick(own)[k]))).unzip()
+        (0..size)
+            .map(|k| accuracy(searches, |search| search.line.at_k.as_ref().map_or(0.0, |own| pick(own)[k])))
+            .unzip()
     };
-    let (pass, majority) = (curve(|it| &it.pass), curve(|it| &it.majority));
-    let (weighted, best) = (curve(|it| &it.weighted), curve(|it| &it.best));
+    let pass = curve(|at_k| &at_k.pass);
+    let majority = curve(|at_k| &at_k.majority);
+    let weighted = curve(|at_k| &at_k.weighted);
+    let best = curve(|at_k| &at_k.best);
     let cost = |of_all: fn(&Search<'_>) -> f64| {
-        let of_one = mean(searches, |it| of_all(it) / it.0.iterations.max(size) as f64);
+        let of_one = mean(searches, |search| of_all(search) / search.row.iterations.max(size) as f64);
         Vec::from_iter((1..=size).map(|k| k as f64 * of_one))
     };
     Some(AtK {
         accuracy: Curves { pass: pass.0, majority: majority.0, weighted: weighted.0, best: best.0 },
         intervals: Curves { pass: pass.1, majority: majority.1, weighted: weighted.1, best: best.1 },
-        tokens: cost(|it| it.0.tokens_distinct as f64),
-        flops: has_flops.then(|| cost(|it| it.1.flops().unwrap_or(0.0))),
+        tokens: cost(|search| search.row.tokens_distinct as f64),
+        flops: has_flops.then(|| cost(|search| search.line.flops().unwrap_or(0.0))),
     })
 }
 
 fn at_budget(searches: &[Search<'_>], has_flops: bool) -> Vec<AtBudget> {
-    let first = searches.iter().filter_map(|it| it.1.interim.first()).map(|it| it.iterations).min();
-    let last = searches.iter().map(|it| it.0.iterations).max().unwrap_or(0);
+    let first =
+        searches.iter().filter_map(|search| search.line.interim.first()).map(|interim| interim.iterations).min();
+    let last = searches.iter().map(|search| search.row.iterations).max().unwrap_or(0);
     let budgets =
         std::iter::successors(first, |&budget| (budget < last).then(|| Interim::next_budget(budget).min(last)));
     let point = |iterations: usize| {
-        // Whether it was right, and its tokens and operations by then.
-        let by_then = |&(row, line): &Search<'_>| {
+        let by_then = |Search { row, line }: &Search<'_>| {
             if row.iterations <= iterations {
-                return (row.solved, row.tokens_distinct, line.flops());
+                return Stage { is_right: row.solved, tokens: row.tokens_distinct, flops: line.flops() };
             }
-            let earlier = line.interim.iter().rfind(|it| it.iterations <= iterations);
-            earlier.map_or((false, 0, None), |it| (it.right, it.tokens, it.flops))
+            let earlier = line.interim.iter().rfind(|interim| interim.iterations <= iterations);
+            earlier.map_or_else(Stage::default, |interim| Stage {
+                is_right: interim.right,
+                tokens: interim.tokens,
+                flops: interim.flops,
+            })
         };
-        let (accuracy, interval) = accuracy(searches, |it| f64::from(by_then(it).0));
-        let flops = has_flops.then(|| mean(searches, |it| by_then(it).2.unwrap_or(0.0)));
-        AtBudget { iterations, tokens: mean(searches, |it| by_then(it).1 as f64), flops, accuracy, interval }
+        let (accuracy, interval) = accuracy(searches, |search| f64::from(by_then(search).is_right));
+        let flops = has_flops.then(|| mean(searches, |search| by_then(search).flops.unwrap_or(0.0)));
+        AtBudget {
+            iterations,
+            tokens: mean(searches, |search| by_then(search).tokens as f64),
+            flops,
+            accuracy,
+            interval,
+        }
     };
     budgets.map(point).collect()
 }

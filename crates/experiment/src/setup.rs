@@ -10,7 +10,7 @@ use branchwise_task::{Arm, MAIN_MODEL, Registry, RewardFunction, Task};
 use serde::Serialize;
 
 use crate::file::repeated;
-use crate::{Experiment, Result, at};
+use crate::{Experiment, Result, at, within};
 
 /// A run keeps its rows in memory.
 const MAX_SEARCHES: usize = 10_000_000;
@@ -79,8 +79,11 @@ impl Experiment {
     }
 
     pub(crate) fn set_up(&self, registry: &Registry) -> Result<Setup> {
-        let (task, files) = files_read_by(|| registry.load_on(self.device(), &self.kind, &self.task, &self.base));
-        let task = task.map_err(at(format!("{}: [task]", self.source)))?;
+        let (task, files) = match &self.loaded {
+            Some(task) => (Ok(task.clone()), Vec::new()),
+            None => files_read_by(|| registry.load_on(self.device(), &self.kind, &self.task, &self.base)),
+        };
+        let task = task.map_err(within(format!("{}: [task]", self.source)))?;
         let preview = Preview {
             problems: self.problems(&task)?,
             seeds: self.seeds.clone(),
@@ -90,16 +93,20 @@ impl Experiment {
         let mut setup = Setup { preview, task, files, arms: Vec::new() };
         for arm in &self.arms {
             let place = format!("{}: arm `{}`", self.source, arm.name);
-            let posed = setup.task.arm(&arm.options, &arm.settings).map_err(at(&place))?;
+            let posed = setup.task.arm(&arm.options, &arm.settings).map_err(within(&place))?;
             let mut models = [posed.needs.models.clone(), arm.settings.models().map_err(at(&place))?].concat();
-            models.extend(self.models.keys().filter(|_| posed.needs.takes_all_models).cloned());
+            if posed.needs.takes_all_models {
+                models.extend(self.models.keys().cloned());
+            }
             for name in &models {
                 let missing = || {
                     crate::Error::Input(format!("{place} uses the model `{name}`, but there is no {}", heading(name)))
                 };
                 setup.preview.models.insert(name.clone(), self.models.get(name).ok_or_else(missing)?.clone());
             }
-            let (name, search, task) = (arm.name.clone(), arm.settings.clone(), arm.options.clone());
+            let name = arm.name.clone();
+            let search = posed.completed(&arm.settings);
+            let task = arm.options.clone();
             let observed = search.lookahead.map(|_| "the real state after each step".to_owned());
             setup.preview.arms.push(ArmPreview {
                 name,

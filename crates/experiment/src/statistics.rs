@@ -1,5 +1,6 @@
 //! How sure a run's accuracies are. The problem is the unit: its seeds are averaged first.
 
+use crate::intervals::all_within;
 use std::collections::{BTreeMap, HashMap};
 
 use crate::{ArmSummary, Difference, Row, intervals};
@@ -27,20 +28,22 @@ pub(crate) fn estimate(arms: &mut Vec<ArmSummary>, rows: &[Row]) -> Vec<Differen
     let mut by_problem: BTreeMap<&str, Vec<Tries>> = BTreeMap::new();
     for (row, &arm) in rows.iter().filter_map(|row| Some((row, positions.get(&row.arm)?))) {
         let tries = &mut by_problem.entry(&row.problem).or_insert_with(|| vec![Tries::default(); arms.len()])[arm];
-        (tries.solved, tries.all) = (tries.solved + usize::from(row.solved), tries.all + 1);
+        tries.solved += usize::from(row.solved);
+        tries.all += 1;
         arms[arm].add(row);
     }
     arms.retain(|arm| arm.problems > 0);
     for arm in arms.iter_mut() {
         let tries: Vec<_> = by_problem.values().map(|tries| tries[positions[&arm.name]]).collect();
         let mean = |k: usize, of: &dyn Fn(&Tries) -> f64| {
-            let enough = tries.iter().filter(|it| it.all >= k);
+            let enough = tries.iter().filter(|tried| tried.all >= k);
             enough.clone().map(of).sum::<f64>() / enough.count() as f64
         };
-        let seeds = 1..=tries.iter().map(|it| it.all).max().unwrap_or(0);
+        let seeds = 1..=tries.iter().map(|tried| tried.all).max().unwrap_or(0);
         arm.accuracy = arm.solved as f64 / arm.problems as f64;
-        arm.pass_at_k = seeds.clone().map(|k| mean(k, &|it| 1.0 - all_within(it.all - it.solved, it.all, k))).collect();
-        arm.all_k_pass = seeds.map(|k| mean(k, &|it| all_within(it.solved, it.all, k))).collect();
+        arm.pass_at_k =
+            seeds.clone().map(|k| mean(k, &|tried| 1.0 - all_within(tried.all - tried.solved, tried.all, k))).collect();
+        arm.all_k_pass = seeds.map(|k| mean(k, &|tried| all_within(tried.solved, tried.all, k))).collect();
         arm.tokens_per_solved = (arm.solved > 0).then(|| arm.usage.tokens_distinct as f64 / arm.solved as f64);
         arm.interval = intervals::of_accuracy(arm.accuracy, &tries.iter().filter_map(Tries::share).collect::<Vec<_>>());
     }
@@ -54,11 +57,6 @@ pub(crate) fn estimate(arms: &mut Vec<ArmSummary>, rows: &[Row]) -> Vec<Differen
         Difference { arm, against, difference, interval: intervals::of_difference(&differences) }
     };
     pairs.filter(|&(a, b)| arms.len() <= ALL_PAIRS_UP_TO || a == best || b == best).map(difference).collect()
-}
-
-/// The chance that `k` of `seeds` runs, drawn without replacement, are all among a given `count` (Chen et al. 2021).
-pub(crate) fn all_within(count: usize, seeds: usize, k: usize) -> f64 {
-    (0..k).map(|drawn| count.saturating_sub(drawn) as f64 / (seeds - drawn) as f64).product()
 }
 
 #[cfg(test)]
@@ -75,7 +73,8 @@ mod tests {
         let mut rows = Vec::new();
         for arm in &arms {
             for (problem, seed) in (0..problems * seeds).map(|index| (index / seeds, index % seeds)) {
-                let (problem, solved) = (names[problem].clone(), solves(&arm.name, problem, seed));
+                let solved = solves(&arm.name, problem, seed);
+                let problem = names[problem].clone();
                 rows.push(Row { arm: arm.name.clone(), problem, solved, tokens_distinct: 10, ..Row::default() });
             }
         }
@@ -102,7 +101,7 @@ mod tests {
         for k in 1..=4 {
             let subsets = (0..16u32).filter(|subset| subset.count_ones() == k);
             let passes: Vec<_> =
-                subsets.flat_map(|subset| (0..5).map(move |it| (subset & ((1 << it) - 1)).count_ones())).collect();
+                subsets.flat_map(|subset| (0..5).map(move |size| (subset & ((1 << size) - 1)).count_ones())).collect();
             let share =
                 |least: u32| passes.iter().filter(|&&count| count >= least).count() as f64 / passes.len() as f64;
             assert!((arm.pass_at_k[k as usize - 1] - share(1)).abs() < 1e-12);

@@ -2,24 +2,8 @@
 
 use branchwise_lm::{Line, Transcript};
 use branchwise_task::TreeRecord;
-use serde::{Deserialize, Serialize};
 
-use crate::Row;
-
-/// How much of each tree a run keeps.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum TreeDetail {
-    /// Nothing.
-    None,
-    /// The chosen path and the other actions along it, with their prompts and replies.
-    Path,
-    /// Every node, without prompts and replies.
-    Nodes,
-    /// Every node, with its prompts and replies.
-    #[default]
-    Full,
-}
+use crate::{Row, TreeDetail};
 
 /// The tree under its row's name and with its calls, and the lines of their prompts.
 pub(crate) fn record(

@@ -5,18 +5,17 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Instant;
 
-use branchwise_lm::{Line, Meter, Model, Sampling};
+use branchwise_lm::{Meter, Model, Sampling};
 use branchwise_search::{Settings, seed_for};
-use branchwise_task::{Attempt, Fix, RewardFunction, TreeRecord};
+use branchwise_task::{Attempt, Fix, RewardFunction};
 use futures::FutureExt;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::info::{ArmInfo, FORMAT, Key};
 use crate::scaling::Scaling;
 use crate::setup::{Setup, heading};
-use crate::{Error, Experiment, Progress, Result, Row, RunInfo, RunOptions, TreeDetail, at, fingerprint, trees};
+use crate::{Ended, Error, Experiment, Progress, Result, Row, RunInfo, RunOptions, TreeDetail, at, fingerprint, trees};
 
 const WITHOUT_SCORES: &str = "An arm does without if `reward.likelihood` and `reward.self_evaluation` are 0";
 
@@ -25,25 +24,6 @@ pub fn default_concurrency<'a>(models: impl IntoIterator<Item = &'a Model>) -> u
     const TOKENS_PER_SEARCH: usize = 2048;
     let caches = models.into_iter().map(|model| model.info().cache_tokens).filter(|&tokens| tokens > 0);
     caches.map(|tokens| tokens / TOKENS_PER_SEARCH).min().unwrap_or(64).clamp(4, 512)
-}
-
-/// A search that has ended, on its way to the [`Ledger`](crate::Ledger).
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Ended {
-    pub(crate) row: Row,
-    pub(crate) tree: Option<TreeRecord>,
-    pub(crate) lines: Vec<Line>,
-    pub(crate) scaling: Option<Scaling>,
-    pub(crate) tokens_computed: u64,
-    /// See [`Graded::files`](branchwise_task::Graded::files).
-    pub(crate) files: BTreeMap<String, Option<String>>,
-}
-
-impl Ended {
-    /// A row from another folder, whose tokens are counted there.
-    pub(crate) fn stored(row: Row) -> Self {
-        Self { row, tree: None, lines: Vec::new(), scaling: None, tokens_computed: 0, files: BTreeMap::new() }
-    }
 }
 
 struct Arm {
@@ -66,7 +46,8 @@ impl Worker {
     /// Loads the task, checks the arms and opens the models. This blocks.
     pub fn load(experiment: &Experiment, options: &RunOptions) -> Result<Self> {
         let Setup { preview, task, files, arms } = experiment.set_up(&options.registry)?;
-        let (names, mut tables): (Vec<_>, Vec<_>) = preview.models.iter().map(|(name, it)| (name, it.clone())).unzip();
+        let (names, mut tables): (Vec<_>, Vec<_>) =
+            preview.models.iter().map(|(name, table)| (name, table.clone())).unzip();
         if let Some(date) =
             options.date.clone().or_else(|| experiment.earlier_date(options.out.as_deref(), options.shard))
         {
@@ -102,7 +83,8 @@ impl Worker {
         };
         let mut worker = Self { info, arms: Vec::new(), models, meter: Meter::default(), reported: Mutex::default() };
         for (shown, arm) in preview.arms.into_iter().zip(arms) {
-            let (needs, scoring) = (&arm.arm.needs, &arm.arm.needs.scoring_models);
+            let needs = &arm.arm.needs;
+            let scoring = &arm.arm.needs.scoring_models;
             if let Err(reason) = scoring.iter().flat_map(|name| &worker.models[name]).try_for_each(Model::check_scoring)
             {
                 tracing::warn!("the arm `{}` needs scores and will not run: {reason}. {WITHOUT_SCORES}", shown.name);
@@ -147,7 +129,9 @@ impl Worker {
     pub async fn solve(&self, index: usize, replica: usize) -> Result<Ended> {
         let unknown = || Error::Input(format!("the experiment has no search {index}"));
         let (position, arm, Key { arm: name, problem, seed }) = self.info.search(index).ok_or_else(unknown)?;
-        let (arm, detail, started) = (&self.arms[arm], self.info.trees, Instant::now());
+        let arm = &self.arms[arm];
+        let detail = self.info.trees;
+        let started = Instant::now();
         let models: BTreeMap<_, _> =
             self.models.iter().map(|(name, all)| (name.clone(), all[replica % all.len()].clone())).collect();
         let meter = match detail {
@@ -168,7 +152,7 @@ impl Worker {
         row.fill(outcome.as_ref().map_err(String::clone), meter.usage());
         let scaling = Some(Scaling::new(&row, outcome.as_ref().ok(), attempt.usage_by_model()));
         let files = outcome.as_ref().map(|graded| graded.files.clone()).unwrap_or_default();
-        let kept = outcome.ok().filter(|_| detail != TreeDetail::None);
+        let kept = if detail == TreeDetail::None { None } else { outcome.ok() };
         let (tree, lines) =
             kept.map(|report| trees::record(&row, report.tree, meter.take_transcript(), detail)).unzip();
         Ok(Ended {

@@ -184,7 +184,7 @@ fn the_search_keys_are_the_fields_of_the_settings() {
     let mut settings = branchwise_search::Settings::default();
     settings.value = Some("model".into());
     let fields = serde_json::json!(settings);
-    assert_eq!(Vec::from_iter(fields.as_object().unwrap().keys()), branchwise_search::SHARED_KEYS);
+    assert_eq!(Vec::from_iter(fields.as_object().unwrap().keys()), *branchwise_search::SHARED_KEYS);
 }
 
 #[test]

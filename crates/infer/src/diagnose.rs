@@ -11,9 +11,6 @@ use crate::families::ModelSpec;
 use crate::model::{AttentionKernel, Kernels, Placement};
 use crate::settings::KernelChoice;
 
-/// The only version of torch that this build can run on.
-pub const TORCH_VERSION: &str = "2.11.0";
-
 /// Whether libtorch's CUDA library is loaded. Without it no GPU can be seen.
 pub fn cuda_is_linked() -> bool {
     tch::utils::has_cudart()

@@ -11,6 +11,7 @@
 //! # }
 //! ```
 
+mod ask;
 mod check;
 mod checkpoint;
 mod device;
@@ -31,8 +32,9 @@ mod startup;
 mod text;
 mod worker;
 
+pub use device::TORCH_VERSION;
 pub use device::unusable_card;
-pub use diagnose::{Check, DeviceReport, TORCH_VERSION, cuda_is_linked, devices};
+pub use diagnose::{Check, DeviceReport, cuda_is_linked, devices};
 pub use encoder::LocalEncoders;
 pub use engine::Engine;
 pub use gpu::{Argument, Launch, Launcher, PythonHost, Variant};

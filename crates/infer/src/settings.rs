@@ -1,46 +1,66 @@
 use branchwise_lm::{Error, Result};
+use clap::ArgAction;
 use include_dir::{Dir, include_dir};
 use serde::{Deserialize, Serialize};
 
 use crate::kernel::Isa;
 
+type Variables = serde_json::Map<String, serde_json::Value>;
+
 static PRESETS: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/../../models");
 
-/// Which model to load, and how. This is the `[model]` table of an experiment file.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+/// Which model to load, and how. An experiment's `[model]` table, the flags of every command that loads a model and
+/// Python's keywords are these.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, clap::Args)]
 #[serde(default, deny_unknown_fields)]
+#[command(about = None, long_about = None, next_help_heading = "How the model is loaded")]
 #[non_exhaustive]
 pub struct EngineSettings {
-    /// A folder, a preset or a Hub id, tried in that order.
+    /// A folder, a preset or a Hub id, tried in that order
+    #[arg(skip)]
     pub name: String,
-    /// A Hub branch, tag or commit.
+    /// A Hub branch, tag or commit
+    #[arg(long)]
     pub revision: Option<String>,
-    /// The folder or Hub id of a PEFT LoRA adapter to merge.
+    /// The folder or Hub id of a PEFT LoRA adapter to merge
+    #[arg(long, value_name = "NAME")]
     pub adapter: Option<String>,
-    /// `auto`, `cpu`, `cuda` or `cuda:N`.
+    /// auto, cpu, cuda or cuda:N
+    #[arg(long, default_value = "auto")]
     pub device: String,
-    /// `f32`, `bf16` or `f16`. The default is `f32` on a CPU and `bf16` on a GPU.
+    /// f32, bf16 or f16 [default: f32 on a CPU, bf16 on a GPU]
+    #[arg(long)]
     pub dtype: Option<String>,
-    /// `int8` quantises the weights as they load, on a CPU.
+    /// int8 quantises the weights as they load, on a CPU
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[arg(long, value_name = "TYPE")]
     pub quantize: Option<String>,
-    /// The KV budget: a size (`2GiB`), a share of the free memory (`40%`) or a count (`4096 tokens`).
+    /// The KV budget: a size (2GiB), a share of the free memory (40%) or a count (4096 tokens)
+    #[arg(long, value_name = "SIZE")]
     pub kv_cache: Option<String>,
-    /// The longest sequence to accept, if shorter than the model's own limit.
+    /// The longest sequence to accept, if shorter than the model's own limit
+    #[arg(long, value_name = "N")]
     pub context_tokens: Option<usize>,
-    /// The most tokens in one forward pass.
+    /// The most tokens in one forward pass
+    #[arg(long, value_name = "N")]
     pub batch_tokens: Option<usize>,
-    /// The CPU threads that compute.
+    /// The CPU threads that compute
+    #[arg(long, value_name = "N")]
     pub threads: Option<usize>,
-    /// Guess predictable text and verify it in one pass. The output is the same either way.
+    /// Guess predictable text and verify it in one pass. The output is the same either way
+    #[arg(long = "no-drafting", action = ArgAction::SetFalse, help = "Do not guess predictable text ahead")]
     pub drafting: bool,
-    /// Use seeded random weights in the model's shape, and a byte tokenizer. For a preset this needs no download.
+    /// Use seeded random weights in the model's shape, and a byte tokenizer. A preset then needs no download
+    #[arg(long)]
     pub random_weights: bool,
-    /// Use its chat template. Some base models ship one that they were not trained on.
+    /// Use its chat template. Some base models ship one that they were not trained on
+    #[arg(long = "no-chat", action = ArgAction::SetFalse, help = "Do not use its chat template")]
     pub chat: bool,
-    /// Further variables for the chat template, such as `enable_thinking`.
-    pub chat_template_kwargs: serde_json::Map<String, serde_json::Value>,
-    /// The day that the chat template is told, as in `2025-01-31`. The default is that on which the model loads.
+    /// Further variables for the chat template, such as {"enable_thinking": false}
+    #[arg(long, value_name = "JSON", default_value = "{}", value_parser = |text: &str| serde_json::from_str::<Variables>(text))]
+    pub chat_template_kwargs: Variables,
+    /// The day that the chat template is told, as in 2025-01-31 [default: that on which the model loads]
+    #[arg(long)]
     pub date: Option<String>,
 }
 
@@ -98,8 +118,9 @@ impl EngineSettings {
             return Err(Error::Load(format!("{key} must be at least 1")));
         }
         let file = PRESETS.get_file(format!("{}.toml", self.name.to_lowercase()));
-        let Some(file) = file.filter(|_| !std::path::Path::new(&self.name).is_dir()) else {
-            return Ok((self.clone(), None));
+        let file = match file {
+            Some(file) if !std::path::Path::new(&self.name).is_dir() => file,
+            _ => return Ok((self.clone(), None)),
         };
         let preset: Preset = toml::from_slice(file.contents())
             .map_err(|error| Error::Load(format!("the preset {} is damaged: {error}", self.name)))?;

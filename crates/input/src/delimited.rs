@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use csv::StringRecord;
 use serde_json::Value;
 
-use crate::records::{Take, is_comment};
+use crate::record::{Take, is_comment};
 use crate::{Error, Record, Result};
 
 /// A header may stand under a title of up to this many rows.
@@ -47,7 +47,7 @@ fn rows(text: &str, separator: u8) -> impl Iterator<Item = Row<'_>> {
     builder.delimiter(separator).has_headers(false).flexible(true).trim(csv::Trim::All);
     let row = |cells: StringRecord| {
         // A row's position is that of any blank lines before it.
-        let (from, line) = cells.position().map_or((0, 0), |it| (it.byte() as usize, it.line()));
+        let (from, line) = cells.position().map_or((0, 0), |position| (position.byte() as usize, position.line()));
         let written = text[from..].trim_start_matches('\n');
         Row { line: line + (text.len() - from - written.len()) as u64, written, cells }
     };
@@ -72,7 +72,7 @@ fn likely_header(text: &str) -> Option<(u8, u64)> {
 /// The header is the row near the top that names every required field, or else the likeliest one.
 pub(crate) fn read_csv(file: &str, text: &str, required: &[&str], take: Take<'_>) -> Result<()> {
     if text.trim().is_empty() {
-        return Err(Error(format!("{file} is empty")));
+        return Err(Error::new(format!("{file} is empty")));
     }
     let text = format!("{text}\n{END}");
     let likely = required.is_empty().then(|| likely_header(&text));
@@ -81,13 +81,15 @@ pub(crate) fn read_csv(file: &str, text: &str, required: &[&str], take: Take<'_>
             Some(likely) => likely == Some((separator, row.line)),
             None => required.iter().all(|name| row.names().contains(&name.to_lowercase())),
         };
-        let (mut rows, mut above) = (rows(&text, separator), None::<Row<'_>>);
+        let mut rows = rows(&text, separator);
+        let mut above = None::<Row<'_>>;
         for _ in 0..TITLE_ROWS {
             let Some(row) = rows.next() else { break };
             // NumPy writes its header as a comment.
-            let rival = above.filter(|it| likely.is_some() && it.is_remark() && it.width() == row.width().max(2));
+            let rival =
+                above.filter(|above| likely.is_some() && above.is_remark() && above.width() == row.width().max(2));
             match (is_header(&row), rival) {
-                (true, Some(rival)) => return Err(Error(format!("{file}:{}: {UNCLEAR}", rival.line))),
+                (true, Some(rival)) => return Err(Error::new(format!("{file}:{}: {UNCLEAR}", rival.line))),
                 (true, None) => return records(file, &row, rows, take),
                 (false, _) => above = Some(row),
             }
@@ -99,12 +101,13 @@ pub(crate) fn read_csv(file: &str, text: &str, required: &[&str], take: Take<'_>
         Some(row) => format!("{}; its columns seem to be {:.200}", required.join(" and "), row.names().join(", ")),
         None => required.join(" and "),
     };
-    Err(Error(format!("{file}: expected JSON Lines, or CSV with a header that has {wanted}")))
+    Err(Error::new(format!("{file}: expected JSON Lines, or CSV with a header that has {wanted}")))
 }
 
 fn records<'t>(file: &str, header: &Row<'_>, rows: impl Iterator<Item = Row<'t>>, take: Take<'_>) -> Result<()> {
-    let fail = |line: u64, cause: &str| Err(Error(format!("{file}:{line}: {cause}")));
-    let (names, mut seen) = (header.names(), HashSet::new());
+    let fail = |line: u64, cause: &str| Err(Error::new(format!("{file}:{line}: {cause}")));
+    let names = header.names();
+    let mut seen = HashSet::new();
     if let Some(twice) = names.iter().find(|name| !name.is_empty() && !seen.insert(*name)) {
         return fail(header.line, &format!("two columns are named `{twice}`"));
     }
@@ -120,7 +123,7 @@ fn records<'t>(file: &str, header: &Row<'_>, rows: impl Iterator<Item = Row<'t>>
         } else if row.width() > names.len() {
             return fail(row.line, "the row is longer than the header; put a value that holds the separator in quotes");
         }
-        let named = names.iter().cloned().zip(row.cells.iter().map(Value::from)).filter(|it| !it.0.is_empty());
+        let named = names.iter().cloned().zip(row.cells.iter().map(Value::from)).filter(|(name, _)| !name.is_empty());
         take(Record::new(format!("{file}:{}", row.line), named.collect()))?;
     }
     Ok(())

@@ -13,7 +13,8 @@ const MAX_BYTES: u64 = 1 << 30;
 
 fn read_bytes(path: &Path) -> std::io::Result<Vec<u8>> {
     let too_large = || std::io::Error::other("it is over the limit of 1 GiB; split it");
-    let (file, mut bytes) = (File::open(path)?, Vec::new());
+    let file = File::open(path)?;
+    let mut bytes = Vec::new();
     if file.metadata()?.len() > MAX_BYTES {
         return Err(too_large());
     }
@@ -33,10 +34,14 @@ pub fn read_text(path: &Path) -> Result<String> {
     let (text, encoding, is_damaged) = detector.guess(None, Utf8Detection::Allow).decode(&bytes);
     if is_damaged {
         let line = 1 + text.split('\u{fffd}').next().unwrap_or_default().matches('\n').count();
-        return Err(Error(format!("{}:{line}: this line is not {}, as others are", path.display(), encoding.name())));
+        return Err(Error::new(format!(
+            "{}:{line}: this line is not {}, as others are",
+            path.display(),
+            encoding.name()
+        )));
     }
     if text.contains('\0') {
-        return Err(Error(format!("{} is not a text file; save it as UTF-8 text", path.display())));
+        return Err(Error::new(format!("{} is not a text file; save it as UTF-8 text", path.display())));
     }
     let text = if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.into_owned() };
     watch::note(path, &text);
@@ -54,14 +59,14 @@ pub fn locate(base: &Path, path: &str) -> PathBuf {
 /// The files that a path names, in natural order: itself, a glob's matches, or a folder's files with this extension.
 pub fn find_files(base: &Path, pattern: &str, extension: &str) -> Result<Vec<PathBuf>> {
     let path = locate(base, pattern);
-    let fail = |cause: &dyn std::fmt::Display| Error(format!("{}: {cause}", path.display()));
+    let fail = |cause: &dyn std::fmt::Display| Error::new(format!("{}: {cause}", path.display()));
     let mut files: Vec<PathBuf> = if path.is_file() {
         vec![path.clone()]
     } else if path.is_dir() {
         let entries = path.read_dir().map_err(|error| fail(&error))?.flatten();
         let visible =
             entries.filter(|entry| !entry.file_name().to_string_lossy().starts_with('.')).map(|entry| entry.path());
-        visible.filter(|file| file.extension().is_some_and(|it| it.eq_ignore_ascii_case(extension))).collect()
+        visible.filter(|file| file.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension))).collect()
     } else {
         let matches = |base: &Path| {
             let pattern = Path::new(&glob::Pattern::escape(&base.to_string_lossy())).join(pattern);
@@ -100,6 +105,6 @@ mod tests {
 
     #[test]
     fn a_line_that_breaks_the_declared_encoding_is_named() {
-        assert!(read(b"\xef\xbb\xbfa\ncaf\xe9").unwrap_err().0.contains(":2: this line is not UTF-8"));
+        assert!(read(b"\xef\xbb\xbfa\ncaf\xe9").unwrap_err().to_string().contains(":2: this line is not UTF-8"));
     }
 }

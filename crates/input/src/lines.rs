@@ -94,7 +94,8 @@ impl LineWriter {
 
     /// Where the last line starts, and its bytes.
     fn last_line(&self) -> std::io::Result<(u64, Vec<u8>)> {
-        let (length, mut window) = (self.file.metadata()?.len(), 1 << 12);
+        let length = self.file.metadata()?.len();
+        let mut window = 1 << 12;
         loop {
             let mut tail = vec![0; length.min(window) as usize];
             let start = length - tail.len() as u64;
@@ -126,7 +127,7 @@ impl Drop for Lock {
 pub fn lock(path: &Path, what: impl std::fmt::Display) -> Result<Lock> {
     let file = File::options().append(true).create(true).open(path).map_err(cannot_write(path))?;
     match file.try_lock() {
-        Err(std::fs::TryLockError::WouldBlock) => Err(Error(format!("another process is writing {what}"))),
+        Err(std::fs::TryLockError::WouldBlock) => Err(Error::new(format!("another process is writing {what}"))),
         Err(std::fs::TryLockError::Error(error)) => {
             tracing::warn!("{what} cannot be locked ({error}), so see to it that no other process writes there");
             Ok(Lock(file))

@@ -46,5 +46,5 @@ pub fn check_replaceable(path: &Path, kind: &str, is_kind: impl Fn(&[u8]) -> boo
     if is_read && (start.is_empty() || is_kind(&start)) {
         return Ok(());
     }
-    Err(Error(format!("{} exists and is not {kind}, so it is left alone", path.display())))
+    Err(Error::new(format!("{} exists and is not {kind}, so it is left alone", path.display())))
 }

@@ -1,54 +1,10 @@
 //! Data sets: JSON Lines, a JSON array, or CSV as spreadsheets save it.
 
-use std::collections::BTreeMap;
-
-use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::delimited::read_csv;
-use crate::{Error, Result, Table, at, items};
-
-/// One row of a data set.
-#[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
-pub struct Record {
-    /// Where it stands, for errors.
-    pub place: String,
-    /// Its values as text, by their names in lower case. A list has one line for each item.
-    pub fields: BTreeMap<String, String>,
-    /// Its values as they were written, by their names as they were written.
-    pub values: Table,
-}
-
-impl Record {
-    /// A record of these values. Those that are null count as absent.
-    pub fn new(place: String, values: Table) -> Self {
-        let present = values.iter().filter(|field| !field.1.is_null());
-        let fields = present.map(|(name, value)| (name.trim().to_lowercase(), as_text(value))).collect();
-        Self { place, fields, values }
-    }
-
-    /// A field as it was written, by its name in any letter case.
-    pub fn value(&self, name: &str) -> Option<&Value> {
-        let name = name.to_lowercase();
-        self.values.iter().find(|field| field.0.trim().to_lowercase() == name && !field.1.is_null()).map(|it| it.1)
-    }
-
-    /// A field as text, by its name in any letter case.
-    pub fn get(&self, name: &str) -> Option<&str> {
-        self.fields.get(&name.to_lowercase()).map(String::as_str)
-    }
-
-    /// A list's items, or else the one value.
-    pub fn items(&self, name: &str) -> Vec<String> {
-        self.value(name).into_iter().flat_map(items).map(as_text).collect()
-    }
-
-    /// An error at this record.
-    pub fn error(&self, cause: impl std::fmt::Display) -> Error {
-        Error(format!("{}: {cause}", self.place))
-    }
-}
+use crate::record::{Record, Take, is_comment};
+use crate::{Error, Result, at};
 
 /// Reads the text of a file, which errors call `file`. Every record has the `required` fields, in any letter case.
 pub fn read_records(file: &str, text: &str, required: &[&str]) -> Result<Vec<Record>> {
@@ -83,13 +39,6 @@ pub fn for_each_record(
     }
 }
 
-/// What is done with each record.
-pub(crate) type Take<'a> = &'a mut dyn FnMut(Record) -> Result<()>;
-
-pub(crate) fn is_comment(line: &str) -> bool {
-    ["#", "//", "```"].iter().any(|mark| line.trim_start().starts_with(mark))
-}
-
 /// JSON with its lines of comment made blank.
 /// No JSON text has a line break in it, so a line that looks like one is one.
 pub fn without_comments(json: &str) -> String {
@@ -98,10 +47,11 @@ pub fn without_comments(json: &str) -> String {
 
 fn read_json(file: &str, text: &str, take: Take<'_>) -> Result<()> {
     let mut values = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
-    let (mut line, mut counted) = (1, 0);
+    let mut line = 1;
+    let mut counted = 0;
     let mut take_row = |place: String, row: &RawValue| match serde_json::from_str(row.get()) {
         Ok(row) => take(Record::new(place, row)),
-        Err(error) if error.is_data() => Err(Error(format!("{place}: expected an object"))),
+        Err(error) if error.is_data() => Err(Error::new(format!("{place}: expected an object"))),
         Err(error) => Err(at(place)(error)),
     };
     while let Some(value) = values.next() {
@@ -118,14 +68,6 @@ fn read_json(file: &str, text: &str, take: Take<'_>) -> Result<()> {
     Ok(())
 }
 
-fn as_text(value: &Value) -> String {
-    match value {
-        Value::String(text) => text.clone(),
-        Value::Array(items) => items.iter().map(as_text).collect::<Vec<_>>().join("\n"),
-        other => other.to_string(),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -134,7 +76,7 @@ mod tests {
 
     fn pairs(text: &str) -> Result<Vec<[String; 2]>> {
         let records = read_records("f", text, &["q", "A"])?;
-        Ok(records.iter().map(|it| [it.fields["q"].clone(), it.fields["a"].clone()]).collect())
+        Ok(records.iter().map(|row| [row.fields["q"].clone(), row.fields["a"].clone()]).collect())
     }
 
     #[test]
@@ -159,7 +101,7 @@ mod tests {
     #[test]
     fn nothing_that_may_be_data_is_taken_for_a_comment() {
         assert_eq!(pairs("q,a,notes\n#1 in charts,b").unwrap(), [["#1 in charts", "b"]]);
-        assert!(read_records("f", "# id,name\n1,a\n2,b", &[]).unwrap_err().0.starts_with("f:1: this may be"));
+        assert!(read_records("f", "# id,name\n1,a\n2,b", &[]).unwrap_err().to_string().starts_with("f:1: this may be"));
     }
 
     #[test]

@@ -23,16 +23,18 @@ macro_rules! counters {
     };
 }
 
+mod asking;
 mod chat;
 mod encoder;
 mod error;
 mod meter;
 mod model;
+mod observer;
 mod origin;
 mod relay;
 mod reply;
 mod request;
-mod schema;
+mod sampling;
 mod steps;
 mod stream;
 mod thinking;
@@ -46,12 +48,13 @@ pub use encoder::{EmbedAs, Embedder, EmbedderInfo, Encoders, Reranker};
 pub use error::{Error, Result};
 pub use meter::{Meter, ModelUsage, Tally, Usage};
 pub use model::{LanguageModel, Model};
+pub use observer::{Chosen, Observer};
 pub use origin::{Origin, Steering};
 pub use relay::{Relayed, RelayedAnswer};
 pub use reply::{Completion, FinishReason, ModelInfo, Reward, Score, Stats, TokenLogprobs};
-pub use request::{Constraint, Continuation, NextTokens, Penalties, Prompt, RewardOptions, Sampling};
-pub use schema::{References, Schema, is_set};
-pub use stream::{Chosen, Ender, Observer, Piece};
+pub use request::{Continuation, NextTokens, Prompt, RewardOptions};
+pub use sampling::{Constraint, Penalties, Sampling, SamplingKeys};
+pub use stream::{Ender, Piece};
 pub use tool_calls::MARKUP;
 pub use transcript::{Exchange, Line, Prompts, Reply, Transcript};
 pub use unfolding::{Addition, Unfolding};

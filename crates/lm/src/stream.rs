@@ -8,58 +8,7 @@ use futures::channel::mpsc::unbounded;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
 
-use crate::{Completion, Model, Prompt, Result, Sampling, Token, TokenLogprobs};
-
-/// A token that has just been chosen.
-#[derive(Debug, Clone)]
-pub struct Chosen {
-    /// Which of the request's completions it is in.
-    pub sample: usize,
-    /// The token.
-    pub token: Token,
-    /// What it adds to the text, which may be a part of a character.
-    pub bytes: Vec<u8>,
-    /// Its log-probability.
-    pub logprob: f32,
-    /// See [`Completion::top_logprobs`].
-    pub top: Option<TokenLogprobs>,
-    /// See [`Completion::entropies`].
-    pub entropy: Option<f32>,
-}
-
-/// Is called for each token on the engine's own thread, so it must be quick. `Break` ends the completion there.
-#[derive(Clone)]
-pub struct Observer(Arc<dyn Fn(Chosen) -> ControlFlow<()> + Send + Sync>);
-
-impl Observer {
-    /// Wraps a function.
-    pub fn new(observe: impl Fn(Chosen) -> ControlFlow<()> + Send + Sync + 'static) -> Self {
-        Self(Arc::new(observe))
-    }
-
-    /// Tells it of a token.
-    pub fn tell(&self, chosen: Chosen) -> ControlFlow<()> {
-        self.0(chosen)
-    }
-
-    /// For a further request that goes on with one of the completions.
-    pub(crate) fn for_sample(&self, sample: usize) -> Self {
-        let inner = self.clone();
-        Self::new(move |chosen| inner.tell(Chosen { sample, ..chosen }))
-    }
-}
-
-impl PartialEq for Observer {
-    fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
-    }
-}
-
-impl std::fmt::Debug for Observer {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("Observer")
-    }
-}
+use crate::{Chosen, Completion, Model, Observer, Prompt, Result, Sampling};
 
 /// The next piece of one completion. The texts of its pieces add up to its text.
 #[derive(Debug, Clone)]
@@ -105,12 +54,16 @@ impl Outgoing {
         self.bytes.extend(bytes);
         let is_unfinished = |tail: &&[u8]| str::from_utf8(tail).is_err_and(|error| error.error_len().is_none());
         let unfinished =
-            self.bytes.utf8_chunks().last().map(|it| it.invalid()).filter(is_unfinished).map_or(0, <[u8]>::len);
+            self.bytes.utf8_chunks().last().map(|chunk| chunk.invalid()).filter(is_unfinished).map_or(0, <[u8]>::len);
         let whole: Vec<_> = self.bytes.drain(..self.bytes.len() - unfinished).collect();
         self.held += &String::from_utf8_lossy(&whole);
         let may_stop = |rest: &str| stops.iter().any(|stop| stop.starts_with(rest) || rest.starts_with(stop));
-        let end =
-            self.held.char_indices().map(|it| it.0).find(|&at| may_stop(&self.held[at..])).unwrap_or(self.held.len());
+        let end = self
+            .held
+            .char_indices()
+            .map(|(at, _)| at)
+            .find(|&at| may_stop(&self.held[at..]))
+            .unwrap_or(self.held.len());
         self.sent_bytes += end;
         self.held.drain(..end).collect()
     }
@@ -121,15 +74,18 @@ impl Model {
     /// Dropping the stream cancels the work. A server's completion comes as one piece.
     pub fn stream(&self, prompt: Prompt, mut sampling: Sampling) -> Result<(BoxStream<'static, Result<Piece>>, Ender)> {
         sampling.check()?;
-        let (ender, (sender, events)) = (Ender((0..sampling.n).map(|_| AtomicBool::new(false)).collect()), unbounded());
-        let (flags, tokens) = (ender.0.clone(), sender.clone());
+        let ender = Ender((0..sampling.n).map(|_| AtomicBool::new(false)).collect());
+        let (sender, events) = unbounded();
+        let flags = ender.0.clone();
+        let tokens = sender.clone();
         sampling.observer = Some(Observer::new(move |chosen| {
             let is_ended = flags[chosen.sample].load(Relaxed);
             let _ = tokens.unbounded_send(Event::Chosen(chosen));
             if is_ended { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         }));
         let stops: Vec<_> = sampling.stop.iter().chain(&sampling.step).cloned().collect();
-        let (model, mut outgoing) = (self.clone(), vec![Outgoing::default(); sampling.n]);
+        let model = self.clone();
+        let mut outgoing = vec![Outgoing::default(); sampling.n];
         let work = async move {
             let _ = sender.unbounded_send(Event::Done(model.generate(prompt, &sampling).await));
             sender.close_channel();
@@ -137,7 +93,8 @@ impl Model {
         };
         let pieces = events.map(move |event| match event {
             Event::Chosen(chosen) => {
-                let (sample, text) = (chosen.sample, outgoing[chosen.sample].release(&chosen.bytes, &stops));
+                let sample = chosen.sample;
+                let text = outgoing[chosen.sample].release(&chosen.bytes, &stops);
                 vec![Ok(Piece { sample, text, chosen: Some(chosen), completion: None })]
             }
             Event::Done(Err(error)) => vec![Err(error)],
@@ -162,7 +119,8 @@ mod tests {
     proptest! {
         #[test]
         fn what_is_released_is_the_start_of_the_final_text(text in "[abé€]{0,20}", stop in "[abé]{1,3}", size in 1..4usize) {
-            let (mut outgoing, stops) = (Outgoing::default(), [stop]);
+            let mut outgoing = Outgoing::default();
+            let stops = [stop];
             let released: String = text.as_bytes().chunks(size).map(|bytes| outgoing.release(bytes, &stops)).collect();
             let whole = text.split(&stops[0]).next().unwrap();
             prop_assert!(whole.starts_with(&released) && whole.len() - released.len() < stops[0].len());

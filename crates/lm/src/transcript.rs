@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Message, Origin, Prompt, Token};
+use crate::{Message, Prompt, Token};
 
 const TOKENS_IN_A_LINE: usize = 64;
 
@@ -85,7 +85,7 @@ pub(crate) struct Request<'a> {
 }
 
 impl Transcript {
-    pub(crate) fn add(&mut self, origin: &Origin, request: Request<'_>, mut replies: Vec<Reply>) {
+    pub(crate) fn add(&mut self, node: usize, hook: &str, request: Request<'_>, mut replies: Vec<Reply>) {
         let (text, turns) = spell(request.prompt);
         let mut last = None;
         for line in text.split_inclusive('\n').chain(text.is_empty().then_some("")) {
@@ -102,9 +102,11 @@ impl Transcript {
             }
             reply.after = previous.as_ref().and_then(|previous| previous.1.clone());
         }
-        let (hook, kind, prompt) = (origin.hook.into(), request.kind.into(), last.map(name).unwrap_or_default());
+        let hook = hook.into();
+        let kind = request.kind.into();
+        let prompt = last.map(name).unwrap_or_default();
         let exchange = Exchange { hook, kind, model: request.model, prompt, turns, replies };
-        let exchanges = self.exchanges.entry(origin.node).or_default();
+        let exchanges = self.exchanges.entry(node).or_default();
         exchanges.insert(exchanges.partition_point(|other| *other < exchange), exchange);
     }
 
@@ -131,8 +133,8 @@ fn spell(prompt: &Prompt) -> (String, Vec<(String, usize)>) {
         Prompt::Text(text) => (text.clone(), Vec::new()),
         Prompt::Tokens(tokens) => (format!("{tokens:?}"), Vec::new()),
         Prompt::Chat(turns) => (
-            turns.iter().map(|it| format!("[{}]\n{}\n", it.role, it.spelt())).collect(),
-            turns.iter().map(|it| (it.role.clone(), it.spelt().len())).collect(),
+            turns.iter().map(|turn| format!("[{}]\n{}\n", turn.role, turn.spelt())).collect(),
+            turns.iter().map(|turn| (turn.role.clone(), turn.spelt().len())).collect(),
         ),
         Prompt::Continued(start, written) => match start.with_text(&written.text) {
             Some(whole) => spell(&whole),
@@ -155,7 +157,9 @@ impl Prompts {
     /// The lines up to this one, from the first. `None` if one is missing.
     fn chain(&self, last: &str) -> Option<Vec<&Line>> {
         let mut lines = vec![self.0.get(last)?];
-        while let Some(before) = lines.last()?.after.as_ref().filter(|_| lines.len() <= self.0.len()) {
+        while let Some(before) = lines.last()?.after.as_ref()
+            && lines.len() <= self.0.len()
+        {
             lines.push(self.0.get(before)?);
         }
         lines.reverse();
@@ -174,7 +178,8 @@ impl Prompts {
 
     /// The chat whose text ends in this line, and which has these [turns](Exchange::turns).
     pub fn messages(&self, last: &str, turns: &[(String, usize)]) -> Option<Vec<Message>> {
-        let (text, mut at) = (self.text(last)?, 0usize);
+        let text = self.text(last)?;
+        let mut at = 0usize;
         let next_message = |(role, bytes): &(String, usize)| {
             let start = at.checked_add(role.len() + "[]\n".len())?;
             at = start.checked_add(*bytes)?.checked_add(1)?;

@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Completion, Continuation, Message, Prompt, Token};
+use crate::{Completion, Token};
 
 /// One or more replies that follow each other.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -37,11 +37,11 @@ impl Written {
             text: [&*self.text, &more.text].concat(),
             token_ids: [&self.token_ids[..], &more.token_ids].concat(),
             healed_tokens: self.healed_tokens,
-            author: self.author.filter(|_| more.author == self.author && more.healed_tokens == 0),
+            author: if more.author == self.author && more.healed_tokens == 0 { self.author } else { None },
         }
     }
 
-    fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.text.is_empty() && self.token_ids.is_empty()
     }
 
@@ -61,50 +61,6 @@ impl Completion {
             token_ids: self.token_ids.clone(),
             healed_tokens: self.healed_tokens,
             author: self.author,
-        }
-    }
-}
-
-impl Prompt {
-    /// This prompt with what a model has written after it.
-    #[must_use]
-    pub fn then(self, more: &Written) -> Self {
-        match self {
-            _ if more.is_empty() => self,
-            Self::Continued(start, written) => Self::Continued(start, written.then(more)),
-            start => Self::Continued(Box::new(start), more.clone()),
-        }
-    }
-
-    /// This prompt with a text behind it, which in a chat is the assistant's. Token ids cannot have one.
-    pub fn with_text(&self, text: &str) -> Option<Self> {
-        match self {
-            Self::Text(start) => Some(format!("{start}{text}").into()),
-            Self::Chat(messages) => {
-                let (earlier, begun) = Message::split_open_turn(messages);
-                Some([earlier, &[Message::new("assistant", format!("{begun}{text}"))]].concat().into())
-            }
-            Self::Tokens(_) | Self::Continued(..) => None,
-        }
-    }
-
-    /// As this model can take it: what another wrote becomes text.
-    pub(crate) fn for_model(self, model: u64) -> crate::Result<Self> {
-        match self {
-            Self::Continued(start, written) if written.author != Some(model) => start
-                .with_text(&written.text)
-                .ok_or_else(|| crate::Error::Request("token ids cannot be followed by another model's reply".into())),
-            prompt => Ok(prompt),
-        }
-    }
-}
-
-impl Continuation {
-    pub(crate) fn for_model(self, model: u64) -> Self {
-        match self {
-            Self::Written(own) if own.author == Some(model) && own.healed_tokens == 0 => Self::Tokens(own.token_ids),
-            Self::Written(other) => Self::Text(other.text),
-            continuation => continuation,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::model::{ObjectId, Signature};
+use crate::signature::{ObjectId, Signature};
 
 /// A ground atom of one problem. Facts sort by predicate and then by objects, both in file order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -37,7 +37,8 @@ impl Codec {
 
     /// The first fact that starts with these objects, and the first after those that do.
     pub(crate) fn span(&self, predicate: usize, objects: impl IntoIterator<Item = ObjectId>) -> (Fact, Fact) {
-        let (mut code, mut shift) = ((predicate as u128) << self.predicate_shift, self.predicate_shift);
+        let mut code = (predicate as u128) << self.predicate_shift;
+        let mut shift = self.predicate_shift;
         for object in objects {
             shift -= self.object_bits;
             code |= u128::from(object) << shift;

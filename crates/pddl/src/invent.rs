@@ -10,7 +10,8 @@ use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use crate::model::{Atom, Condition, Effect, ObjectId, Objects, Schema, Term, list};
+use crate::model::{Atom, Condition, Effect, Objects, Schema, Term, list};
+use crate::signature::ObjectId;
 use crate::{Domain, Problem};
 
 type Ground = (usize, Vec<ObjectId>);

@@ -21,6 +21,7 @@ mod model;
 mod parse;
 mod relaxed;
 mod shape;
+mod signature;
 mod simulate;
 mod validate;
 
@@ -28,7 +29,7 @@ pub use facts::{Fact, State};
 pub use model::{Domain, GroundAction, Problem};
 pub use parse::plan::{PlanStep, parse_plan};
 pub use validate::{Invalid, Valid};
-pub use {model::Signature, relaxed::Estimate, relaxed::Relaxation};
+pub use {relaxed::Estimate, relaxed::Relaxation, signature::Signature};
 
 /// A fault in a file, with its place.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -1,6 +1,7 @@
 //! Finds the actions that apply in a state by joining their preconditions with its facts.
 
-use crate::model::{Atom, ObjectId, Schema, Term};
+use crate::model::{Atom, Schema, Term};
+use crate::signature::ObjectId;
 use crate::simulate::Reading;
 use crate::{Fact, GroundAction, Problem, State};
 
@@ -60,7 +61,8 @@ impl<'a> Join<'a> {
         };
         let Some(next) = (0..atoms.len()).min_by_key(|&index| promise(atoms[index])) else { return self.bind_rest() };
         atoms.swap(0, next);
-        let (atom, before) = (atoms[0], self.bindings.clone());
+        let atom = atoms[0];
+        let before = self.bindings.clone();
         for &fact in self.candidates(atom) {
             if self.found.len() <= self.limit && self.unify(atom, fact) {
                 self.match_atoms(&mut atoms[1..]);

@@ -1,14 +1,11 @@
 //! Domains and problems, with every name resolved to an index.
 
+use crate::signature::{ObjectId, Signature, Types};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use crate::facts::{Codec, Fact, State};
-
-pub(crate) type ObjectId = u32;
-/// The types that a variable may have; more than one comes from `either`. Type 0 is `object`.
-pub(crate) type Types = Vec<usize>;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Term {
@@ -48,7 +45,7 @@ impl Condition {
     pub(crate) fn required_atoms(&self) -> Vec<&Atom> {
         self.conjuncts()
             .into_iter()
-            .filter_map(|it| if let Self::Literal(atom, true) = it { Some(atom) } else { None })
+            .filter_map(|part| if let Self::Literal(atom, true) = part { Some(atom) } else { None })
             .collect()
     }
 }
@@ -60,22 +57,6 @@ pub(crate) enum Effect {
     CostOf(Atom),
     When(Condition, Vec<Effect>),
     Forall(Vec<Types>, Vec<Effect>),
-}
-
-/// The name and parameters of a predicate or an action.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Signature {
-    /// In lower case.
-    pub name: String,
-    pub(crate) parameters: Vec<Types>,
-}
-
-impl Signature {
-    /// The number of parameters.
-    pub fn arity(&self) -> usize {
-        self.parameters.len()
-    }
 }
 
 #[derive(Debug, Clone)]

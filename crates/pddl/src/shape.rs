@@ -3,7 +3,8 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
 use crate::Problem;
-use crate::model::{Condition, ObjectId, Term};
+use crate::model::{Condition, Term};
+use crate::signature::ObjectId;
 
 /// Something that the problem says of some objects, such as an initial fact or a part of the goal.
 struct Statement {
@@ -18,7 +19,7 @@ impl Problem {
     /// with highly regular structures, such as one ring of six against two rings of three, can share it too.
     pub fn shape(&self) -> u64 {
         let statements = self.statements();
-        let type_names = |types: &Vec<usize>| unordered(types.iter().map(|&it| hash(&self.domain.types[it].0)));
+        let type_names = |types: &Vec<usize>| unordered(types.iter().map(|&kind| hash(&self.domain.types[kind].0)));
         let mut colours: Vec<u64> = self.objects.types.iter().map(type_names).collect();
         for (colour, name) in colours.iter_mut().zip(&self.domain.constants.names) {
             *colour = hash(name);
@@ -75,7 +76,9 @@ impl Problem {
                 hash((&self.domain.predicates[atom.symbol].name, value, terms(&atom.terms)))
             }
             Condition::Equal(pair, value) => hash((value, terms(pair))),
-            Condition::And(parts) | Condition::Or(parts) => unordered(parts.iter().map(|it| self.form(it, objects))),
+            Condition::And(parts) | Condition::Or(parts) => {
+                unordered(parts.iter().map(|part| self.form(part, objects)))
+            }
             Condition::Forall(types, body) | Condition::Exists(types, body) => hash((types, self.form(body, objects))),
         };
         hash((std::mem::discriminant(condition), inner))

@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 
-use crate::model::{Atom, Condition, Effect, ObjectId, Term, Types};
+use crate::model::{Atom, Condition, Effect, Term};
+use crate::signature::{ObjectId, Types};
 use crate::{Fact, GroundAction, Problem, State};
 
 /// The objects that a formula's variables stand for.
@@ -55,7 +56,8 @@ impl Problem {
 
     /// The share of the goal's conjuncts that a state meets. A `forall` counts once for each object.
     pub fn goal_share(&self, state: &State) -> f64 {
-        let (mut met, mut all) = (0, 0);
+        let mut met = 0;
+        let mut all = 0;
         self.each_conjunct(&self.goal, &mut Vec::new(), &mut |part, bindings| {
             met += usize::from(self.holds(part, state, bindings, Reading::Exact));
             all += 1;
@@ -77,7 +79,9 @@ impl Problem {
         let mut came_from: FxHashMap<State, Option<(State, GroundAction)>> =
             FxHashMap::from_iter([(self.initial.clone(), None)]);
         let mut queue = VecDeque::from([(self.initial.clone(), 0)]);
-        while let Some((state, depth)) = queue.pop_front().filter(|_| came_from.len() <= max_states) {
+        while let Some((state, depth)) = queue.pop_front()
+            && came_from.len() <= max_states
+        {
             if self.is_goal(&state) {
                 let steps = std::iter::successors(came_from[&state].as_ref(), |step| came_from[&step.0].as_ref());
                 let mut plan: Vec<_> = steps.map(|step| step.1.clone()).collect();
@@ -119,10 +123,10 @@ impl Problem {
             Condition::And(parts) => parts.iter().all(|part| self.holds(part, state, bindings, reading)),
             Condition::Or(parts) => parts.iter().any(|part| self.holds(part, state, bindings, reading)),
             Condition::Forall(types, body) => {
-                !self.any_binding(types, bindings, &mut |it| !self.holds(body, state, it, reading))
+                !self.any_binding(types, bindings, &mut |bound| !self.holds(body, state, bound, reading))
             }
             Condition::Exists(types, body) => {
-                self.any_binding(types, bindings, &mut |it| self.holds(body, state, it, reading))
+                self.any_binding(types, bindings, &mut |bound| self.holds(body, state, bound, reading))
             }
         }
     }
@@ -160,7 +164,7 @@ impl Problem {
         match condition {
             Condition::And(parts) => parts.iter().for_each(|part| self.each_conjunct(part, bindings, visit)),
             Condition::Forall(types, body) => {
-                self.each_binding(types, bindings, &mut |it| self.each_conjunct(body, it, visit))
+                self.each_binding(types, bindings, &mut |bound| self.each_conjunct(body, bound, visit))
             }
             part => visit(part, bindings),
         }
@@ -201,7 +205,9 @@ impl Problem {
                     }
                 }
                 Effect::Forall(types, effects) => {
-                    self.each_binding(types, bindings, &mut |it| self.collect(effects, state, it, reading, changes));
+                    self.each_binding(types, bindings, &mut |bound| {
+                        self.collect(effects, state, bound, reading, changes)
+                    });
                 }
             }
         }

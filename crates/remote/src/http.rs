@@ -39,7 +39,7 @@ impl Http {
         let url = url.ok_or_else(|| Error::Load("url must look like http://localhost:8000/v1".into()))?;
         let key_variable = settings.key_variable.as_deref().unwrap_or(KEY_VARIABLE).to_owned();
         let key = std::env::var(&key_variable).ok().map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
-        let timeout = Duration::try_from_secs_f64(settings.timeout).ok().filter(|it| !it.is_zero());
+        let timeout = Duration::try_from_secs_f64(settings.timeout).ok().filter(|timeout| !timeout.is_zero());
         if url.password().is_some() || !url.username().is_empty() || url.query().is_some() {
             let cause = "url would be written to the run folder, so it cannot hold a password or a query";
             return Err(Error::Load(format!("{cause}: put the key in {KEY_VARIABLE}")));
@@ -102,10 +102,13 @@ impl Http {
 
     async fn send(&self, path: &str, body: Option<&Value>) -> Result<Value, Failure> {
         let url = format!("{}{path}", self.root);
-        let request = body.map_or_else(|| self.client.get(&url), |body| self.client.post(&url).json(body));
-        let request = self.key.iter().fold(request, |request, key| request.bearer_auth(key));
+        let mut request = body.map_or_else(|| self.client.get(&url), |body| self.client.post(&url).json(body));
+        if let Some(key) = &self.key {
+            request = request.bearer_auth(key);
+        }
         let response = request.send().await.map_err(broken)?;
-        let (status, wait) = (response.status(), retry_after(&response));
+        let status = response.status();
+        let wait = retry_after(&response);
         let text = read_body(response, &url).await?;
         let reply = serde_json::from_str::<Value>(&text);
         if status.is_success() {
@@ -127,7 +130,11 @@ impl Http {
 
     /// The start of what a server said. Errors end up in the run folder, and a server may repeat the key.
     fn excerpt(&self, text: &str) -> String {
-        self.key.iter().fold(text.to_owned(), |text, key| text.replace(key, "[key]")).chars().take(400).collect()
+        let without_key = match &self.key {
+            Some(key) => text.replace(key, "[key]"),
+            None => text.to_owned(),
+        };
+        without_key.chars().take(400).collect()
     }
 }
 

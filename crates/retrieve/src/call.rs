@@ -1,7 +1,8 @@
 //! Writing a call under the documentation's constraint.
 
 use branchwise_input::Table;
-use branchwise_lm::{Constraint, Error as ModelError, FinishReason, Message, Model, Sampling, Schema};
+use branchwise_lm::{Constraint, Error as ModelError, FinishReason, Message, Model, Sampling};
+use branchwise_schema::Schema;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -58,8 +59,9 @@ impl DocIndex {
         }
         let hits = self.search(&Query { only_apis: true, ..query.clone() }).await?;
         let is_named = |document: &Document| document.name.to_lowercase() == query.text.trim().to_lowercase();
-        let fits =
-            |hit: &&Hit<'_>| hit.similarity.is_none_or(|it| it >= options.min_similarity) || is_named(hit.document);
+        let fits = |hit: &&Hit<'_>| {
+            hit.similarity.is_none_or(|cosine| cosine >= options.min_similarity) || is_named(hit.document)
+        };
         match &hits.iter().filter(fits).map(|hit| hit.document).collect::<Vec<_>>()[..] {
             [] => Ok(None),
             candidates => write_call(&query.text, candidates, model).await.map(Some),
@@ -99,7 +101,8 @@ async fn write_arguments(model: &Model, question: String, schema: &Schema, max_t
     let mut sampling = constrained(Constraint::JsonSchema(schema.for_decoding()), max_tokens);
     let mut first_fault = None;
     for (replies, temperature) in [(1, 0.0), (FURTHER_TRIES, FURTHER_TEMPERATURE)] {
-        (sampling.n, sampling.temperature) = (replies, temperature);
+        sampling.n = replies;
+        sampling.temperature = temperature;
         let mut replies = model.generate(prompt.clone(), &sampling).await?;
         replies.sort_by(|a, b| b.mean_logprob().total_cmp(&a.mean_logprob()));
         for reply in replies {
@@ -121,8 +124,10 @@ async fn write_arguments(model: &Model, question: String, schema: &Schema, max_t
 
 fn constrained(constraint: Constraint, max_tokens: usize) -> Sampling {
     let mut sampling = Sampling::default();
-    (sampling.max_tokens, sampling.constraint) = (max_tokens, Some(constraint));
-    (sampling.keep_malformed, sampling.seed) = (true, Some(0));
+    sampling.max_tokens = max_tokens;
+    sampling.constraint = Some(constraint);
+    sampling.keep_malformed = true;
+    sampling.seed = Some(0);
     sampling
 }
 
@@ -136,9 +141,11 @@ async fn choose<'a>(request: &str, candidates: &[&'a Document], model: &Model) -
     if distinct.len() < 2 {
         return distinct.pop().ok_or_else(|| bad_input("there is no API to choose from"));
     }
-    let listed = distinct.iter().filter(|_| distinct.len() <= MAX_LISTED);
-    let listed: String =
-        listed.map(|it| format!("{}\n  {}\n", it.label(), it.summary(DESCRIPTION_CHARACTERS))).collect();
+    let listed = if distinct.len() <= MAX_LISTED { &distinct[..] } else { &[] };
+    let listed: String = listed
+        .iter()
+        .map(|document| format!("{}\n  {}\n", document.label(), document.summary(DESCRIPTION_CHARACTERS)))
+        .collect();
     let question = |request: &str| {
         format!("{listed}\nRequest: {request}\n\nWhich API serves this request best?").trim_start().to_owned()
     };

@@ -1,16 +1,15 @@
-//! Building and updating an index.
+//! An index, and building one.
 
 use std::collections::{HashMap, HashSet};
-use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use branchwise_lm::{EmbedAs, Embedder, EmbedderInfo, Encoders};
 use serde::Serialize;
 
 use crate::learning::Learned;
-use crate::ranking::Words;
-use crate::vectors::{DEFAULT_EFFORT, Vectors, normalise};
-use crate::{DEFAULT_EMBEDDER, Document, Result, bad_input, store};
+use crate::vectors::{DEFAULT_EFFORT, Matrix, Vectors, normalise};
+use crate::words::Words;
+use crate::{Document, Result, bad_input};
 
 /// Documents with their vectors and their words.
 pub struct DocIndex {
@@ -55,32 +54,7 @@ impl DocIndex {
         Ok(Self::rebuild(documents, embedder, None).await?.0)
     }
 
-    /// Brings the index at `path` up to date with `documents`, or creates it. Only what has changed is embedded.
-    /// Without a name, the embedder is that of the old index, or else the default. This blocks.
-    pub async fn update(
-        path: &Path,
-        documents: Vec<Document>,
-        encoders: &dyn Encoders,
-        embedder: Option<&str>,
-    ) -> Result<(Self, Changes)> {
-        store::check_replaceable(path)?;
-        let mut old = path.metadata().is_ok_and(|file| file.len() > 0).then(|| Self::open(path)).transpose()?;
-        let embedder = match (embedder, old.as_ref().and_then(|old| old.embedder_info.as_ref())) {
-            (None, Some(info)) => encoders.embedder(&info.name, info.revision.as_deref())?,
-            (name, _) => encoders.embedder(name.unwrap_or(DEFAULT_EMBEDDER), None)?,
-        };
-        let has_same_embedder =
-            old.as_ref().and_then(|old| old.embedder_info.as_ref()).is_some_and(|it| embedder.info().is(it));
-        let heritage = old.as_mut().and_then(|old| Some((old.learned.take()?, old.documents.clone())));
-        let (mut index, changes) = Self::rebuild(documents, embedder, old).await?;
-        if let Some((learned, old_documents)) = heritage {
-            index.inherit(learned, &old_documents, has_same_embedder).await?;
-        }
-        index.save(path)?;
-        Ok((index, changes))
-    }
-
-    async fn rebuild(
+    pub(crate) async fn rebuild(
         documents: Vec<Document>,
         embedder: Arc<dyn Embedder>,
         old: Option<Self>,
@@ -88,7 +62,8 @@ impl DocIndex {
         if documents.is_empty() {
             return Err(bad_input("there are no documents to index"));
         }
-        let (info, old_count) = (embedder.info(), old.as_ref().map_or(0, |old| old.documents.len()));
+        let info = embedder.info();
+        let old_count = old.as_ref().map_or(0, |old| old.documents.len());
         let old = old.filter(|old| old.embedder_info.as_ref().is_some_and(|stored| info.is(stored)));
         let texts: Vec<_> = documents.iter().map(Document::searched_text).collect();
         let old_texts: Vec<_> = old.iter().flat_map(|old| &old.documents).map(Document::searched_text).collect();
@@ -98,22 +73,25 @@ impl DocIndex {
             old_rows.entry(text).or_default().push(row);
         }
         let old_vectors =
-            old.iter().flat_map(|old| old_rows.iter().map(|(text, rows)| (*text, old.vectors.row(rows[0]))));
+            old.iter().flat_map(|old| old_rows.iter().map(|(text, rows)| (*text, old.vectors.matrix.row(rows[0]))));
         let mut known: HashMap<&str, &[f32]> = old_vectors.collect();
 
-        let (kept, mut seen) = (texts.iter().filter(|text| known.contains_key(text.as_str())).count(), HashSet::new());
+        let kept = texts.iter().filter(|text| known.contains_key(text.as_str())).count();
+        let mut seen = HashSet::new();
         let missing: Vec<_> =
             texts.iter().map(String::as_str).filter(|text| seen.insert(*text) && !known.contains_key(text)).collect();
-        let dropped = old_count - old_rows.iter().filter(|it| seen.contains(it.0)).map(|it| it.1.len()).sum::<usize>();
+        let dropped = old_count
+            - old_rows.iter().filter(|(text, _)| seen.contains(*text)).map(|(_, rows)| rows.len()).sum::<usize>();
         let embedded = embed_in_parts(&*embedder, &missing, EmbedAs::Document).await?;
         known.extend(missing.into_iter().zip(embedded.iter().map(Vec::as_slice)));
         let values = texts.iter().filter_map(|text| known.get(text.as_str()).copied()).flatten().copied().collect();
+        let matrix = Matrix::new(values, texts.len())?;
         let vectors = match &old {
             Some(old) => {
                 let was_at: Vec<_> = texts.iter().map(|text| old_rows.get_mut(text.as_str())?.pop()).collect();
-                old.vectors.updated(values, &was_at)?
+                old.vectors.updated(matrix, &was_at)
             }
-            None => Vectors::new(values, texts.len())?,
+            None => Vectors::new(matrix),
         };
         let index = Self { embedder: Some(embedder), ..Self::assemble(documents, vectors, Some(info)) };
         Ok((index, Changes { embedded: texts.len() - kept, kept, dropped }))
@@ -121,7 +99,7 @@ impl DocIndex {
 
     /// Indexes the user's own vectors: one for each document, laid end to end. This blocks.
     pub fn from_vectors(documents: Vec<Document>, vectors: Vec<f32>) -> Result<Self> {
-        let vectors = Vectors::new(vectors, documents.len())?;
+        let vectors = Vectors::new(Matrix::new(vectors, documents.len())?);
         Ok(Self::assemble(documents, vectors, None))
     }
 
@@ -129,7 +107,8 @@ impl DocIndex {
     pub fn with_embedder(self, encoders: &dyn Encoders, name: Option<&str>) -> Result<Self> {
         let Some(info) = &self.embedder_info else { return Ok(self) };
         let name = name.unwrap_or(&info.name);
-        let embedder = encoders.embedder(name, info.revision.as_deref().filter(|_| name == info.name))?;
+        let revision = if name == info.name { info.revision.as_deref() } else { None };
+        let embedder = encoders.embedder(name, revision)?;
         match embedder.info() {
             found if found.is(info) => Ok(Self { embedder: Some(embedder), ..self }),
             branchwise_lm::EmbedderInfo { digest, .. } => Err(bad_input(format!(
@@ -157,7 +136,8 @@ impl DocIndex {
     }
 
     pub(crate) fn unit(&self, mut vector: Vec<f32>) -> Result<Vec<f32>> {
-        let (given, own) = (vector.len(), self.vectors.matrix.ncols());
+        let given = vector.len();
+        let own = self.vectors.matrix.dimensions();
         if given != own {
             return Err(bad_input(format!("the query has {given} dimensions, and the index has {own}")));
         }

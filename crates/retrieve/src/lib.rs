@@ -11,15 +11,19 @@ mod learning;
 mod ranking;
 mod sources;
 mod store;
+mod teaching;
+mod updating;
 mod vectors;
+mod words;
 
 pub use branchwise_input::{Error as InputError, Table};
 pub use call::{Call, CallOptions};
 pub use document::{Api, Document};
 pub use index::{Changes, DocIndex};
-pub use learning::{Lesson, question_of};
+pub use learning::question_of;
 pub use ranking::{Hit, Query, Ranking};
 pub use sources::{Fields, read_documents};
+pub use teaching::Lesson;
 pub use {call::write_call, sources::documents_of};
 
 /// The embedder that is used unless another is named.
@@ -41,5 +45,5 @@ pub enum Error {
 }
 
 fn bad_input(message: impl Into<String>) -> Error {
-    branchwise_input::Error(message.into()).into()
+    branchwise_input::Error::new(message).into()
 }

@@ -5,10 +5,8 @@ use std::sync::Arc;
 
 use branchwise_input::Table;
 use branchwise_lm::Reranker;
-use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::bm25::{Bm25, terms};
 use crate::learning::Opinion;
 use crate::vectors::{DEFAULT_EFFORT, best};
 use crate::{DocIndex, Document, Result, bad_input};
@@ -84,34 +82,6 @@ pub struct Hit<'a> {
     pub document: &'a Document,
 }
 
-/// What an index knows of its documents' words, names and groups.
-pub(crate) struct Words {
-    of_documents: Bm25,
-    of_groups: Bm25,
-    /// Each document's group. One that has none is a group of its own.
-    groups: Vec<usize>,
-    names: HashMap<String, Vec<usize>>,
-}
-
-impl Words {
-    pub(crate) fn new(documents: &[Document]) -> Self {
-        let terms: Vec<_> = documents.par_iter().map(|document| terms(&document.searched_text())).collect();
-        let (mut numbers, mut groups, mut names) = (HashMap::new(), Vec::new(), HashMap::<_, Vec<_>>::new());
-        for (position, Document { group, name, .. }) in documents.iter().enumerate() {
-            let next = numbers.len();
-            groups.push(*numbers.entry((group, group.is_empty().then_some(position))).or_insert(next));
-            names.entry(name.to_lowercase()).or_default().push(position);
-        }
-        names.remove("");
-        Self {
-            of_documents: Bm25::new(terms.len(), terms.iter().enumerate()),
-            of_groups: Bm25::new(numbers.len(), groups.iter().copied().zip(&terms)),
-            groups,
-            names,
-        }
-    }
-}
-
 impl DocIndex {
     /// The best documents, best first. Queries that are embedded at the same time share batches.
     pub async fn search(&self, query: &Query) -> Result<Vec<Hit<'_>>> {
@@ -125,21 +95,26 @@ impl DocIndex {
             Some(vector) => Some(self.unit(vector.clone())?),
             None => self.embed_queries(&[&query.text]).await?.pop(),
         };
-        let reranker = query.reranker.as_ref().filter(|_| has_text);
+        let reranker = if has_text { query.reranker.as_ref() } else { None };
         let count = if reranker.is_some() { query.k.max(RERANKED) } else { query.k };
-        let taught = self.learned.as_ref().zip(vector.as_ref()).filter(|_| ranking == Ranking::Blend);
-        let opinion = taught.map(|(learned, vector)| learned.opinion(&query.text, vector));
+        let opinion = match (&self.learned, &vector) {
+            (Some(learned), Some(vector)) if ranking == Ranking::Blend => Some(learned.opinion(&query.text, vector)),
+            _ => None,
+        };
         let allowed = self.allowed(query)?;
         let scored = self.rank(query, ranking, vector.as_deref(), count, allowed, opinion.as_ref()).into_iter();
         let bonus =
             |position: usize| opinion.as_ref().map_or(0.0, |opinion| opinion.bonus(&self.documents()[position]));
         let mut ranked = best(scored.map(|(position, score)| (position, score + bonus(position))), count);
         if let Some(reranker) = reranker {
-            let texts = ranked.iter().map(|it| self.documents()[it.0].searched_text()).collect();
-            ranked = best(ranked.iter().map(|it| it.0).zip(reranker.rerank(&query.text, texts).await?), query.k);
+            let texts = ranked.iter().map(|&(position, _)| self.documents()[position].searched_text()).collect();
+            ranked = best(
+                ranked.iter().map(|&(position, _)| position).zip(reranker.rerank(&query.text, texts).await?),
+                query.k,
+            );
         }
         let hit = |(position, score)| {
-            let similarity = vector.as_ref().map(|vector| self.vectors.similarity(position, vector));
+            let similarity = vector.as_ref().map(|vector| self.vectors.matrix.similarity(position, vector));
             Hit { position, score, similarity, document: &self.documents()[position] }
         };
         Ok(ranked.into_iter().map(hit).collect())
@@ -148,16 +123,19 @@ impl DocIndex {
     /// Whether each document passes the query's filters. `None` if it has none.
     fn allowed(&self, Query { filter, only_apis, .. }: &Query) -> Result<Option<Vec<bool>>> {
         let documents = self.documents();
-        let is_known =
-            |key: &str| ["name", "group"].contains(&key) || documents.iter().any(|it| it.field(key).is_some());
+        let is_known = |key: &str| {
+            ["name", "group"].contains(&key) || documents.iter().any(|document| document.field(key).is_some())
+        };
         if let Some(unknown) = filter.keys().find(|key| !is_known(key)) {
-            let fields: BTreeSet<_> = documents.iter().flat_map(|it| it.record.keys()).map(String::as_str).collect();
+            let fields: BTreeSet<_> =
+                documents.iter().flat_map(|document| document.record.keys()).map(String::as_str).collect();
             let fields = Vec::from_iter(fields.into_iter().chain(["name", "group"]));
             return Err(branchwise_input::unknown_key(&format!("filter.{unknown}"), &fields).into());
         }
-        let passes =
-            |it: &Document| (it.api.is_some() || !only_apis) && filter.iter().all(|(key, value)| it.has(key, value));
-        let filters = !filter.is_empty() || *only_apis && documents.iter().any(|it| it.api.is_none());
+        let passes = |document: &Document| {
+            (document.api.is_some() || !only_apis) && filter.iter().all(|(key, value)| document.has(key, value))
+        };
+        let filters = !filter.is_empty() || *only_apis && documents.iter().any(|document| document.api.is_none());
         Ok(filters.then(|| documents.iter().map(passes).collect()))
     }
 
@@ -177,20 +155,26 @@ impl DocIndex {
         opinion: Option<&Opinion<'_>>,
     ) -> Vec<(usize, f32)> {
         let passes = |position: usize| allowed.as_ref().is_none_or(|allowed| allowed[position]);
-        let cosine = |position: usize| vector.map_or(0.0, |vector| self.vectors.similarity(position, vector));
+        let cosine = |position: usize| vector.map_or(0.0, |vector| self.vectors.matrix.similarity(position, vector));
         let count = if ranking == Ranking::Dense { count } else { count.max(CANDIDATES) };
         let dense = match (vector, &allowed) {
             (None, _) => Vec::new(),
             (Some(vector), None) => self.vectors.nearest(vector, count, DEFAULT_EFFORT),
             // A filter has already looked at every document, and a graph would lose its way among the few left.
-            (_, Some(allowed)) => best((0..allowed.len()).filter(|&it| allowed[it]).map(|it| (it, cosine(it))), count),
+            (_, Some(allowed)) => best(
+                (0..allowed.len()).filter(|&position| allowed[position]).map(|position| (position, cosine(position))),
+                count,
+            ),
         };
         if ranking == Ranking::Dense {
             return dense;
         }
         let words = self.words();
         let own_words = words.of_documents.scores(&query.text);
-        let sparse = best(own_words.iter().copied().enumerate().filter(|it| it.1 > 0.0 && passes(it.0)), count);
+        let sparse = best(
+            own_words.iter().copied().enumerate().filter(|&(position, score)| score > 0.0 && passes(position)),
+            count,
+        );
         if ranking == Ranking::Bm25 {
             return sparse;
         } else if ranking == Ranking::Fusion {
@@ -203,22 +187,33 @@ impl DocIndex {
 
         let named = words.names.get(&query.text.trim().to_lowercase()).map_or(&[][..], Vec::as_slice);
         let suggested = opinion.map(|opinion| opinion.suggestions(self.documents(), cosine)).unwrap_or_default();
-        let candidates: BTreeSet<_> =
-            dense.iter().chain(&sparse).map(|it| it.0).chain(named.iter().copied()).chain(suggested).collect();
+        let candidates: BTreeSet<_> = dense
+            .iter()
+            .chain(&sparse)
+            .map(|&(position, _)| position)
+            .chain(named.iter().copied())
+            .chain(suggested)
+            .collect();
         let group_words = words.of_groups.scores(&query.text);
         let best_group = group_words.iter().copied().fold(f32::MIN_POSITIVE, f32::max);
-        let base = |it: usize| {
-            cosine(it) + OWN_WORDS * own_words[it] + GROUP_WORDS * group_words[words.groups[it]] / best_group
+        let base = |position: usize| {
+            cosine(position)
+                + OWN_WORDS * own_words[position]
+                + GROUP_WORDS * group_words[words.groups[position]] / best_group
         };
-        let scored = best(candidates.into_iter().filter(|&it| passes(it)).map(|it| (it, base(it))), usize::MAX);
-        let (mut votes, mut total) = (HashMap::<_, f32>::new(), 0.0);
+        let scored = best(
+            candidates.into_iter().filter(|&position| passes(position)).map(|position| (position, base(position))),
+            usize::MAX,
+        );
+        let mut votes = HashMap::<_, f32>::new();
+        let mut total = 0.0;
         for &(position, score) in scored.iter().take(CANDIDATES) {
             let weight = ((score - scored[0].1) / VOTE_TEMPERATURE).exp();
             *votes.entry(words.groups[position]).or_default() += weight;
             total += weight;
         }
-        let share = |it: usize| votes.get(&words.groups[it]).map_or(0.0, |votes| votes / total);
-        let bonus = |it: usize| GROUP_VOTE * share(it) + EXACT_NAME * f32::from(named.contains(&it));
-        scored.iter().map(|&(it, score)| (it, score + bonus(it))).collect()
+        let share = |position: usize| votes.get(&words.groups[position]).map_or(0.0, |votes| votes / total);
+        let bonus = |position: usize| GROUP_VOTE * share(position) + EXACT_NAME * f32::from(named.contains(&position));
+        scored.iter().map(|&(position, score)| (position, score + bonus(position))).collect()
     }
 }

@@ -11,7 +11,7 @@ use branchwise_lm::EmbedderInfo;
 use serde::{Deserialize, Serialize};
 
 use crate::learning::Learned;
-use crate::vectors::{Graph, Vectors};
+use crate::vectors::{Graph, Matrix, Vectors};
 use crate::{DocIndex, Document, Result, bad_input};
 
 const MAGIC: &[u8] = b"BRANCHWISE-INDEX";
@@ -23,6 +23,9 @@ struct Header<'a> {
     dimensions: usize,
     #[serde(default)]
     in_parts: bool,
+    /// See [`Vectors::changes`].
+    #[serde(default)]
+    changes: usize,
     documents: Cow<'a, [Document]>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     learned: Option<Cow<'a, Learned>>,
@@ -32,11 +35,12 @@ impl DocIndex {
     /// Writes the index. The file is replaced in one step, and only if it is an index already.
     pub fn save(&self, path: &Path) -> Result<()> {
         check_replaceable(path)?;
-        let dimensions = self.vectors.matrix.ncols();
+        let dimensions = self.vectors.matrix.dimensions();
         let header = Header {
             embedder: self.embedder_info.clone(),
             dimensions,
             in_parts: self.in_parts,
+            changes: self.vectors.changes,
             documents: self.documents().into(),
             learned: self.learned.as_ref().map(Cow::Borrowed),
         };
@@ -44,7 +48,7 @@ impl DocIndex {
         let mut bytes = [MAGIC, &FORMAT.to_le_bytes(), &[0; blake3::OUT_LEN]].concat();
         let body = bytes.len();
         bytes.extend((header.len() as u64).to_le_bytes().into_iter().chain(header));
-        bytes.extend(self.vectors.values().iter().flat_map(|value| value.to_le_bytes()));
+        bytes.extend(self.vectors.matrix.values().iter().flat_map(|value| value.to_le_bytes()));
         bytes.extend(self.vectors.graph.iter().flat_map(Graph::words).flat_map(u32::to_le_bytes));
         let hash = blake3::hash(&bytes[body..]);
         bytes[body - blake3::OUT_LEN..body].copy_from_slice(hash.as_bytes());
@@ -74,14 +78,14 @@ pub(crate) fn check_replaceable(path: &Path) -> Result<()> {
 fn read_body(body: &[u8]) -> Option<DocIndex> {
     let (length, mut rest) = body.split_first_chunk()?;
     let header = rest.split_off(..usize::try_from(u64::from_le_bytes(*length)).ok()?)?;
-    let Header { embedder, dimensions, in_parts, documents, learned } = serde_json::from_slice(header).ok()?;
+    let Header { embedder, dimensions, in_parts, changes, documents, learned } = serde_json::from_slice(header).ok()?;
     let size = documents.len().checked_mul(dimensions).filter(|&size| size > 0)?;
     let (values, words) = rest.as_chunks().0.split_at_checked(size)?;
     let values = values.iter().copied().map(f32::from_le_bytes).collect();
-    let matrix = ndarray::Array2::from_shape_vec((documents.len(), dimensions), values).ok()?;
+    let matrix = Matrix::of_units(values, documents.len(), dimensions)?;
     let words: Vec<_> = words.iter().copied().map(u32::from_le_bytes).collect();
     let graph = if words.is_empty() { None } else { Some(Graph::from_words(&words, documents.len())?) };
-    let mut index = DocIndex::assemble(documents.into(), Vectors { matrix, graph }, embedder);
+    let mut index = DocIndex::assemble(documents.into(), Vectors { matrix, graph, changes }, embedder);
     index.in_parts = in_parts;
     index.learned = learned.map(Cow::into_owned);
     index.learned.as_ref().is_none_or(|learned| learned.is_sound(dimensions)).then_some(index)

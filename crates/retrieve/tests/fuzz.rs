@@ -1,7 +1,7 @@
 //! Documentation of any shape, and damaged indexes, are read or refused, and never cause a panic.
 
-use branchwise_lm::Schema;
 use branchwise_retrieve::{DocIndex, Document, Fields, read_documents};
+use branchwise_schema::Schema;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
@@ -48,9 +48,9 @@ proptest! {
             json!([{"name": "f", "parameters": {"a": a, "properties": b}}, b]),
         ] {
             match read("f.json", whole.to_string()) {
-                Ok(documents) => for api in documents.iter().filter_map(|it| it.api.as_ref()) {
+                Ok(documents) => for api in documents.iter().filter_map(|document| document.api.as_ref()) {
                     let decoding = Schema::of_arguments(&api.parameters).map(|schema| schema.for_decoding());
-                    prop_assert!(decoding.is_ok_and(|it| it.is_object() || it == false) || api.example.is_some());
+                    prop_assert!(decoding.is_ok_and(|schema| schema.is_object() || schema == false) || api.example.is_some());
                 },
                 Err(error) => prop_assert!(error.to_string().contains("f.json"), "{}", error),
             }
@@ -64,18 +64,19 @@ proptest! {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("index");
         let mut bytes = SOUND.get_or_init(|| {
-            let vectors = (0..3300).map(|it| (it as f32).powi(2).sin()).collect();
+            let vectors = (0..3300).map(|at| (at as f32).powi(2).sin()).collect();
             DocIndex::from_vectors(vec![Document::default(); 1100], vectors).unwrap().save(&path).unwrap();
             std::fs::read(&path).unwrap()
         }).clone();
-        let (start, length) = (16 + 4 + 32, bytes.len());
+        let start = 16 + 4 + 32;
+        let length = bytes.len();
         bytes[start + at % (length - start)] = byte;
         bytes.truncate(cut.map_or(length, |cut| start + cut % (length - start)));
         let hash = blake3::hash(&bytes[start..]);
         bytes[20..start].copy_from_slice(hash.as_bytes());
         std::fs::write(&path, bytes).unwrap();
         match DocIndex::open(&path) {
-            Ok(index) => prop_assert!(index.nearest(&[1.0, 2.0, 3.0], 5, None).unwrap().iter().all(|it| it.0 < 1100)),
+            Ok(index) => prop_assert!(index.nearest(&[1.0, 2.0, 3.0], 5, None).unwrap().iter().all(|&(row, _)| row < 1100)),
             Err(error) => prop_assert!(error.to_string().contains("is damaged")),
         }
     }

@@ -21,7 +21,7 @@ use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
 };
 
-use super::Limits;
+use crate::limits::Limits;
 
 /// Who the command is in its namespace. Anyone but root loses all capabilities when a program starts.
 const INNER_ID: u32 = 1000;
@@ -44,7 +44,8 @@ pub(super) fn confine(
     writable: [&Path; 2],
     limits: Limits,
 ) -> Result<(), Box<dyn Error>> {
-    let (read, all) = (AccessFs::from_read(ABI::V3), AccessFs::from_all(ABI::V3));
+    let read = AccessFs::from_read(ABI::V3);
+    let all = AccessFs::from_all(ABI::V3);
     let ruleset = Ruleset::default().handle_access(all)?.create()?.add_rules(path_beneath_rules(readable, read))?;
     let ruleset = ruleset.add_rules(path_beneath_rules(writable.into_iter().chain([Path::new("/dev/null")]), all))?;
     let c_path = |path: &Path| CString::new(path.as_os_str().as_bytes());
@@ -115,7 +116,8 @@ impl Confinement {
             self.writable.iter().try_for_each(|path| set_read_only(path, false))?;
             check(libc::chdir(self.writable[0].as_ptr()))?;
             // Python's multiprocessing keeps its locks there.
-            let (shared, size) = (c"/dev/shm", c"size=64m".as_ptr().cast());
+            let shared = c"/dev/shm";
+            let size = c"size=64m".as_ptr().cast();
             if !self.writable[0].as_bytes().starts_with(shared.to_bytes())
                 && libc::mount(c"tmpfs".as_ptr(), shared.as_ptr(), c"tmpfs".as_ptr(), libc::MS_NODEV, size) == 0
             {

@@ -3,6 +3,7 @@
 #[cfg(target_os = "linux")]
 mod confine;
 mod editable;
+mod limits;
 mod readable;
 mod scratch;
 mod watch;
@@ -15,9 +16,9 @@ use std::sync::Arc;
 
 use branchwise_input::{Error, Result, at};
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, oneshot};
 
+pub use self::limits::{Ending, Execution, Limits};
 use self::readable::Readable;
 pub use self::scratch::{Scratch, remove_all_in_use};
 use self::written::Written;
@@ -26,69 +27,6 @@ use self::written::Written;
 pub static FORKING: Mutex<()> = Mutex::new(());
 
 const MAX_FILE_BYTES: u64 = 1 << 30;
-
-/// What one command may use, with all the processes that it starts.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
-pub struct Limits {
-    /// The seconds after which it is ended.
-    pub timeout: f64,
-    /// Memory, in MiB.
-    pub memory_mib: u64,
-    /// Processes at one time.
-    pub processes: usize,
-    /// What it may print, in bytes.
-    pub output_bytes: usize,
-    /// What it may write to files, on disk or in memory, in MiB.
-    pub files_mib: u64,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self { timeout: 60.0, memory_mib: 2048, processes: 64, output_bytes: 4 << 20, files_mib: 2048 }
-    }
-}
-
-impl Limits {
-    /// What journals know them by. A limit that is added must leave this as it is, unless it is set.
-    pub fn id(self) -> String {
-        let files =
-            if self.files_mib == Self::default().files_mib { String::new() } else { format!(" {}", self.files_mib) };
-        format!("{} {} {} {}{files}", self.timeout, self.memory_mib, self.processes, self.output_bytes)
-    }
-}
-
-/// How a command ended.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Ending {
-    /// By itself, with this status. A signal gives 128 and its number.
-    Exited(i32),
-    /// It was ended at the limit on `time`, `memory`, `processes`, `output` or `files`.
-    Limit(&'static str),
-}
-
-/// A command that has ended.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Execution {
-    /// How it ended.
-    pub ending: Ending,
-    /// What it printed, on both streams.
-    pub output: String,
-}
-
-impl std::fmt::Display for Execution {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let output = self.output.trim_end();
-        let gap = if output.is_empty() { "" } else { "\n" };
-        match self.ending {
-            Ending::Exited(status) => write!(f, "{output}{gap}[exit status {status}]"),
-            Ending::Limit(limit) => write!(f, "{output}{gap}[stopped at the limit on {limit}]"),
-        }
-    }
-}
 
 /// Runs shell commands that can write only in their folder, read only the system's programs, and reach no network.
 #[derive(Clone)]
@@ -118,7 +56,7 @@ impl Sandbox {
             Ok(probe) => probe.to_string(),
             Err(error) => error.to_string(),
         };
-        Err(Error(format!(
+        Err(Error::new(format!(
             "model-written code cannot be confined here: {cause}. That takes Linux 5.13 or later, with Landlock and \
              user namespaces. To run it with all your rights instead, set `unconfined`"
         )))
@@ -142,10 +80,13 @@ impl Sandbox {
     /// Runs a command in a folder. Dropping the future ends it.
     pub async fn run(&self, command: &str, folder: &Path, limits: Limits) -> Result<Execution> {
         if limits.timeout.is_nan() || limits.timeout <= 0.0 {
-            return Err(Error("a command's time limit must be above zero".into()));
+            return Err(Error::new("a command's time limit must be above zero"));
         }
-        let (_turn, (reply, ended)) = (self.room.acquire().await, oneshot::channel());
-        let (sandbox, command, folder) = (self.clone(), command.to_owned(), folder.to_owned());
+        let _turn = self.room.acquire().await;
+        let (reply, ended) = oneshot::channel();
+        let sandbox = self.clone();
+        let command = command.to_owned();
+        let folder = folder.to_owned();
         // The kernel ends the command if the thread that started it dies, so one thread stays with it.
         let supervise = move || {
             let execution = sandbox.supervise(&command, &folder, limits, || reply.is_closed());
@@ -162,7 +103,8 @@ impl Sandbox {
         limits: Limits,
         cancelled: impl Fn() -> bool,
     ) -> Result<Execution> {
-        let (home, fail) = (Scratch::new()?, || at("cannot start a command"));
+        let home = Scratch::new()?;
+        let fail = || at("cannot start a command");
         let (output, writer) = std::io::pipe().map_err(fail())?;
         let mut command = Command::new("/bin/sh");
         command.args(["-c", script]).current_dir(folder).stdin(Stdio::null());
@@ -185,7 +127,7 @@ impl Sandbox {
             confine::confine(&mut command, &self.readable.paths, [folder, home.path()], limits)
                 .map_err(at("cannot confine a command"))?;
             #[cfg(not(target_os = "linux"))]
-            return Err(Error("this is not Linux".into()));
+            return Err(Error::new("this is not Linux"));
         }
         let written = Written::start([folder, home.path()]);
         let child = {

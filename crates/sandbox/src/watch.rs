@@ -6,7 +6,8 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::Child;
 use std::time::{Duration, Instant};
 
-use super::{Ending, Limits, Written};
+use crate::limits::{Ending, Limits};
+use crate::written::Written;
 
 const INTERVAL: Duration = Duration::from_millis(10);
 
@@ -19,7 +20,9 @@ pub(super) fn watch(
     written: &Written,
     cancelled: impl Fn() -> bool,
 ) -> std::io::Result<(Ending, Vec<u8>)> {
-    let (started, mut counted, mut output) = (Instant::now(), Instant::now(), Vec::new());
+    let started = Instant::now();
+    let mut counted = Instant::now();
+    let mut output = Vec::new();
     let mut weigh_at = Instant::now();
     let has_written_too_much = |processes: &[u32]| written.bytes(processes) >> 20 > limits.files_mib;
     let ending = loop {
@@ -74,8 +77,8 @@ pub(super) fn watch(
 
 /// False if nothing came in time, or the pipe is closed.
 fn read_some(pipe: &mut PipeReader, output: &mut Vec<u8>, patience: Duration) -> bool {
-    let (mut wanted, mut buffer) =
-        (libc::pollfd { fd: pipe.as_raw_fd(), events: libc::POLLIN, revents: 0 }, [0; 1 << 16]);
+    let mut wanted = libc::pollfd { fd: pipe.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+    let mut buffer = [0; 1 << 16];
     // SAFETY: the pointer is to one live `pollfd`.
     let is_ready = unsafe { libc::poll(&mut wanted, 1, patience.as_millis() as i32) } > 0;
     let count = if is_ready { pipe.read(&mut buffer).unwrap_or(0) } else { 0 };
@@ -85,8 +88,11 @@ fn read_some(pipe: &mut PipeReader, output: &mut Vec<u8>, patience: Duration) ->
 
 /// A process and its descendants, level by level, until there are more than `enough`.
 fn family(root: u32, enough: usize) -> Vec<u32> {
-    let (mut found, mut next) = (vec![root], 0);
-    while let Some(pid) = found.get(next).filter(|_| found.len() <= enough) {
+    let mut found = vec![root];
+    let mut next = 0;
+    while let Some(pid) = found.get(next)
+        && found.len() <= enough
+    {
         for thread in std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten() {
             let children = std::fs::read_to_string(thread.path().join("children")).unwrap_or_default();
             found.extend(children.split_whitespace().filter_map(|child| child.parse::<u32>().ok()));

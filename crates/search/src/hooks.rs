@@ -8,7 +8,7 @@ use futures::future::try_join_all;
 use rustc_hash::FxHashMap;
 
 use crate::nodes::Slot;
-use crate::{Action, Context, HookError, Problem, Step};
+use crate::{Action, Context, HookError, Problem, Standing, Step};
 
 /// What a problem says of itself.
 #[derive(Debug, Clone, Copy)]
@@ -21,6 +21,8 @@ pub struct ProblemTraits {
     pub prefers_short_ways: bool,
     pub needs_whole_paths: bool,
     pub keeps_interim_answers: bool,
+    pub rates_states: bool,
+    pub priors_break_ties: bool,
 }
 
 /// An action to take in a state.
@@ -45,6 +47,7 @@ pub(crate) trait Hooks: Send + Sync {
     /// Drops the latest state, which no node needs.
     fn drop_last_state(&mut self);
     fn answer(&self, state: Slot) -> Option<String>;
+    fn standing(&self, state: Slot) -> Option<Standing>;
     fn export_state(&self, state: Slot) -> Box<dyn Any + Send>;
     fn export_action(&self, action: Slot) -> Box<dyn Any + Send>;
     fn tokens_spent(&self) -> u64;
@@ -102,6 +105,8 @@ impl<P: Problem> Hooks for Store<'_, P> {
             prefers_short_ways: self.problem.prefers_short_ways(),
             needs_whole_paths: self.problem.needs_whole_paths(),
             keeps_interim_answers: self.problem.keeps_interim_answers(),
+            rates_states: self.problem.rates_states(),
+            priors_break_ties: self.problem.priors_break_ties(),
         }
     }
 
@@ -145,7 +150,8 @@ impl<P: Problem> Hooks for Store<'_, P> {
     }
 
     fn key(&mut self, state: Slot) -> Option<u32> {
-        let (key, next) = (self.problem.key(self.state(state))?, self.keys.len() as u32);
+        let key = self.problem.key(self.state(state))?;
+        let next = self.keys.len() as u32;
         Some(*self.keys.entry(key).or_insert(next))
     }
 
@@ -155,6 +161,10 @@ impl<P: Problem> Hooks for Store<'_, P> {
 
     fn answer(&self, state: Slot) -> Option<String> {
         self.problem.answer(self.state(state))
+    }
+
+    fn standing(&self, state: Slot) -> Option<Standing> {
+        self.problem.standing(self.state(state))
     }
 
     fn export_state(&self, state: Slot) -> Box<dyn Any + Send> {

@@ -37,63 +37,40 @@
 
 mod algorithm;
 pub mod algorithms;
+mod choices;
 mod election;
+mod error;
 mod hooks;
 mod nodes;
 mod outcome;
+mod poll;
 mod problem;
 mod returns;
+mod run;
 mod seed;
 mod settings;
+mod shared;
+mod standing;
+mod stop;
+mod traits;
 mod tree;
 mod watch;
 
-pub use algorithm::{Algorithm, OPTIONAL_KEYS, Paths, Search, Traits};
+pub use algorithm::Algorithm;
 pub use async_trait::async_trait;
-pub use election::{elect, form_parties};
+pub use choices::{Aggregate, Backup, Select};
+pub use election::{Candidate, elect, form_parties};
+pub use error::Error;
 pub use hooks::ProblemTraits;
 pub use nodes::{Edge, Node, NodeId, Nodes, Status};
-pub use outcome::{Candidate, Interim, Outcome, Stop, Tree};
+pub use outcome::{Interim, Outcome, Tree};
+pub use poll::{Leaders, Poll};
 pub use problem::{Action, Confidence, Context, HookError, Problem, Step};
+pub use run::search;
 pub use seed::seed_for;
-pub use settings::{Aggregate, Backup, SHARED_KEYS, Select, Settings};
-pub use tree::{Ask, SearchTree};
-
-/// Why a search gave no outcome.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// The settings make no sense.
-    #[error("{0}")]
-    Settings(String),
-    /// One of the problem's hooks failed.
-    #[error("{0}")]
-    Hook(HookError),
-    /// A hook gave a prior, a reward or a value that cannot be compared.
-    #[error("{0}")]
-    Number(String),
-    /// A budget is spent. An algorithm passes this on, and the search then ends as usual.
-    #[error("the search has stopped")]
-    Stopped(Stop),
-}
-
-impl From<branchwise_input::Error> for Error {
-    fn from(error: branchwise_input::Error) -> Self {
-        Self::Settings(error.0)
-    }
-}
-
-/// Searches one problem. With deterministic hooks and no time budget, the same seed builds the same
-/// tree, in whatever order the hooks' futures complete.
-pub async fn search<P: Problem>(
-    problem: &P,
-    settings: &Settings,
-    seed: u64,
-) -> Result<Outcome<P::State, P::Action>, Error> {
-    settings.check()?;
-    let mut store = hooks::Store::new(problem);
-    let Outcome { tree, path, reward, answer, candidates, interim, stop, iterations, expansions } =
-        tree::search(&mut store, &*settings.search()?, settings, seed).await?;
-    let tree = Tree { nodes: tree.nodes, states: store.states, actions: store.actions };
-    Ok(Outcome { tree, path, reward, answer, candidates, interim, stop, iterations, expansions })
-}
+pub use settings::Settings;
+pub use shared::{SHARED_KEYS, SharedSettings};
+pub use standing::{Ending, Standing};
+pub use stop::Stop;
+pub use traits::{OPTIONAL_KEYS, Paths, Traits};
+pub use tree::{Ask, Search, SearchTree};

@@ -2,60 +2,8 @@
 
 use std::ops::Deref;
 
-use serde::{Deserialize, Serialize};
-
 use crate::nodes::ROOT;
-use crate::{NodeId, Nodes};
-
-/// Why a search ended.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Stop {
-    /// The problem's own state met the goal. If that state is a prediction, the plan may still be wrong.
-    Goal,
-    /// Nothing was left to try within the depth limit.
-    Exhausted,
-    /// Nothing was left to try among the states that the algorithm kept, but it left some out.
-    Pruned,
-    /// The budget of iterations was spent.
-    Iterations,
-    /// The budget of tokens was spent.
-    Tokens,
-    /// The budget of time was spent.
-    Seconds,
-    /// The budget of expansions was spent.
-    Expansions,
-    /// An agent's budget of tool calls was spent.
-    Steps,
-    /// The algorithm came to its own end.
-    Finished,
-    /// Enough of the paths agreed on an answer.
-    Agreed,
-    /// The only path was ended by the problem.
-    Terminal,
-    /// The only path reached the depth limit.
-    Depth,
-    /// The only path led nowhere.
-    DeadEnd,
-}
-
-/// A path that could be the answer.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Candidate {
-    /// A node for each of its actions.
-    pub path: Vec<NodeId>,
-    /// Its return.
-    pub reward: f64,
-    /// What [`Problem::answer`](crate::Problem::answer) said of it, if it is finished.
-    pub answer: Option<String>,
-    /// The sampled paths that ended here. Other algorithms give each candidate one vote.
-    pub votes: u32,
-    /// Its weight in a weighted vote, if the algorithm gives weights of its own.
-    pub weight: Option<f64>,
-    /// A number that those with equal answers share. It is set if there was a vote, or if interim answers are kept.
-    pub party: Option<usize>,
-}
+use crate::{Candidate, NodeId, Nodes, Stop};
 
 /// What a search would have handed in, had it been stopped sooner.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -133,10 +81,12 @@ pub struct Outcome<S, A> {
     pub reward: f64,
     /// What [`Problem::answer`](crate::Problem::answer) said of it, if it is finished.
     pub answer: Option<String>,
-    /// Every path that ended at a goal or as a finished answer.
+    /// Every path that ended at a goal or as a finished answer, or in a state that may be handed in.
     pub candidates: Vec<Candidate>,
     /// The answers on the way, if the problem [keeps them](crate::Problem::keeps_interim_answers).
     pub interim: Vec<Interim>,
+    /// Whether the algorithm itself named the answer, so that `select` had no say.
+    pub is_recommended: bool,
     /// Why the search ended.
     pub stop: Stop,
     /// The iterations made.
@@ -146,6 +96,32 @@ pub struct Outcome<S, A> {
 }
 
 impl<S, A> Outcome<S, A> {
+    pub(crate) fn with_tree<T, B>(self, change: impl FnOnce(Tree<S, A>) -> Tree<T, B>) -> Outcome<T, B> {
+        let Self { tree, path, reward, answer, candidates, interim, is_recommended, stop, iterations, expansions } =
+            self;
+        Outcome {
+            tree: change(tree),
+            path,
+            reward,
+            answer,
+            candidates,
+            interim,
+            is_recommended,
+            stop,
+            iterations,
+            expansions,
+        }
+    }
+
+    /// The same search, with each state in another form.
+    pub fn map_states<T>(self, change: impl FnMut(S) -> T) -> Outcome<T, A> {
+        self.with_tree(|tree| Tree {
+            nodes: tree.nodes,
+            states: tree.states.into_iter().map(change).collect(),
+            actions: tree.actions,
+        })
+    }
+
     /// The answer's actions.
     pub fn plan(&self) -> Vec<&A> {
         self.tree.plan(&self.path)

@@ -4,6 +4,8 @@ use std::any::Any;
 use std::borrow::Cow;
 use std::hash::Hash;
 
+use crate::Standing;
+
 /// Any error of a hook. It ends that problem's search and no other.
 pub type HookError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -58,12 +60,28 @@ pub trait Problem: Sync {
         async { Ok(false) }
     }
 
+    /// Whether its states tell how good an answer they are, through [`standing`](Self::standing).
+    fn rates_states(&self) -> bool {
+        false
+    }
+
+    /// How good an answer a state is by itself, as a draft is by the tests that it passes. One that ends as
+    /// `Finished` may be handed in although its path goes on. `None` is never handed in before another.
+    fn standing(&self, _state: &Self::State) -> Option<Standing> {
+        None
+    }
+
+    /// Whether, of two paths with equal returns, the one with the higher mean prior is the better answer.
+    fn priors_break_ties(&self) -> bool {
+        false
+    }
+
     /// Whether a shorter way to a state is always the better one. That is so if the rewards only point to the goal.
     fn prefers_short_ways(&self) -> bool {
         false
     }
 
-    /// Takes an action in the real environment, with [`Settings::lookahead`](crate::Settings::lookahead).
+    /// Takes an action in the real environment, with a `lookahead`.
     /// [`step`](Self::step) only predicts this, and [`key`](Self::key) tells whether it was right.
     fn act(
         &self,
@@ -94,7 +112,7 @@ pub trait Problem: Sync {
         false
     }
 
-    /// The tokens that this search has cost so far, for [`Settings::tokens`](crate::Settings::tokens).
+    /// The tokens that this search has cost so far, for the budget `tokens`.
     fn tokens_spent(&self) -> u64 {
         0
     }

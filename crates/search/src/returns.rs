@@ -1,6 +1,6 @@
 //! The return of a path, which can be built from either end.
 
-use crate::{Aggregate, Settings};
+use crate::Aggregate;
 
 /// Returns that differ by less than this share count as equal.
 const ROUNDING: f64 = 1e-6;
@@ -15,8 +15,8 @@ pub(crate) struct Return {
 
 impl Return {
     /// The return of a path with no step, which is zero.
-    pub(crate) fn new(settings: &Settings) -> Self {
-        Self { aggregate: settings.aggregate, discount: settings.discount, total: 0.0, terms: 0 }
+    pub(crate) fn new(aggregate: Aggregate, discount: f64) -> Self {
+        Self { aggregate, discount, total: 0.0, terms: 0 }
     }
 
     /// With one more reward at the path's end.
@@ -74,7 +74,7 @@ mod tests {
             (Aggregate::Min, 1.0, -1.0),
             (Aggregate::Last, 0.5, 1.0),
         ] {
-            let empty = Return::new(&Settings { aggregate, discount, ..Settings::default() });
+            let empty = Return::new(aggregate, discount);
             assert_eq!(rewards.into_iter().fold(empty, Return::then).value(), expected);
             assert_eq!(rewards.into_iter().rev().fold(empty, Return::after).value(), expected);
         }

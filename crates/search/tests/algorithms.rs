@@ -95,7 +95,10 @@ fn the_aggregate_and_the_discount_decide_which_path_is_best() {
         (Aggregate::Min, 1.0, "baa", 1.0),
         (Aggregate::Last, 1.0, "baa", 9.0),
     ] {
-        let outcome = run(&LURE, "mcts", 0, |it| (it.aggregate, it.discount) = (aggregate, discount));
+        let outcome = run(&LURE, "mcts", 0, |settings| {
+            settings.aggregate = Some(aggregate);
+            settings.discount = discount;
+        });
         assert_eq!((*outcome.state(), outcome.reward), (end, reward), "{aggregate:?}");
     }
 }

@@ -50,7 +50,9 @@ fn an_exhaustive_search_finds_the_same_best_return_with_merging_as_without() {
             let [plain, merged] = [false, true].map(|merge| {
                 let mut settings = Settings::named(algorithm).unwrap();
                 (settings.iterations, settings.width, settings.depth) = (10_000, 100, Some(3 + seed as usize % 4));
-                (settings.aggregate, settings.discount, settings.merge) = (aggregate, discount, Some(merge));
+                settings.aggregate = Some(aggregate);
+                settings.discount = discount;
+                settings.merge = Some(merge);
                 block_on(search(&Graph::random(seed), &settings, seed)).unwrap()
             });
             assert!((plain.reward - merged.reward).abs() < 1e-9, "{algorithm:?} {aggregate:?} on graph {seed}");

@@ -3,15 +3,17 @@
 use axum::extract::State;
 use axum::response::Response;
 use branchwise_input::Table;
-use branchwise_lm::{Addition, Constraint, Message, Model, Prompt, Schema, Unfolding};
+use branchwise_lm::{Addition, Constraint, Message, Model, Prompt, Unfolding};
+use branchwise_schema::Schema;
 use futures::StreamExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::completions::name_of;
 use crate::queue::Body;
-use crate::request::Common;
+use crate::request::Wishes;
 use crate::response::{Choice, Kind, send};
+use crate::searching::replies_to;
 use crate::writing::{Part, Rated, Writing};
 use crate::{Fault, Result, Shared};
 
@@ -82,7 +84,8 @@ fn read_tools(
         _ => return Err(Fault::of("tool_choice", "expected none, auto, required, or a function")),
     };
     let mut calls = Vec::new();
-    for function in tools.iter().map(|tool| &tool["function"]).filter(|it| wanted.is_none_or(|name| it["name"] == name))
+    for function in
+        tools.iter().map(|tool| &tool["function"]).filter(|function| wanted.is_none_or(|name| function["name"] == name))
     {
         let parameters = function.get("parameters").cloned().unwrap_or(json!({"type": "object", "properties": {}}));
         let arguments = Schema::of_arguments(&parameters).map_err(|cause| Fault::of("tools", cause))?.for_decoding();
@@ -112,7 +115,7 @@ pub(crate) async fn complete(State(service): Shared, body: Body) -> Result<Respo
         return Err(Fault::of("functions", "give them as `tools`"));
     }
     let logprobs = (request.logprobs == Some(true)).then(|| request.top_logprobs.unwrap_or(0));
-    let mut wishes = body.read::<Common>()?.wishes(&service, usize::MAX, logprobs)?;
+    let mut wishes = Wishes::read(&body, &service, usize::MAX, logprobs)?;
     let ticket = service.queue.admit(body, wishes.sequences())?;
     let format = wishes.sampling.constraint.take();
     let (tools, form) = read_tools(request.tools.unwrap_or_default(), request.tool_choice, format)?;
@@ -145,7 +148,7 @@ pub(crate) async fn complete(State(service): Shared, body: Body) -> Result<Respo
         let json = form.choice(&part, reply.push(&part.text, part.finish.is_some()), std::mem::take(is_first))?;
         Ok(Choice { json, search: part.search, usage: part.usage })
     };
-    let choices = writing.parts(service.clone(), &wishes)?.map(choice).boxed();
+    let choices = replies_to(writing, service.clone(), &wishes)?.map(choice).boxed();
     send(Kind("chatcmpl", "chat.completion", "chat.completion.chunk"), &wishes, ticket, choices).await
 }
 
@@ -171,7 +174,7 @@ impl Form {
         }
         if !added.calls.is_empty() {
             message["tool_calls"] =
-                added.calls.iter().take(self.most_calls).enumerate().map(|it| self.call(it)).collect();
+                added.calls.iter().take(self.most_calls).enumerate().map(|call| self.call(call)).collect();
         }
         let tokens = || part.tokens.iter().map(|rated| self.token(rated)).collect::<Result<Vec<_>>>();
         let logprobs = self.has_logprobs.then(tokens).transpose()?.map(|content| json!({"content": content}));

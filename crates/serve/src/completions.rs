@@ -11,8 +11,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::queue::Body;
-use crate::request::{Common, Several, Wishes};
+use crate::request::{Several, Wishes};
 use crate::response::{Choice, Kind, send};
+use crate::searching::replies_to;
 use crate::writing::{Part, Rated, Writing, rated};
 use crate::{Fault, Result, Service, Shared};
 
@@ -57,8 +58,8 @@ pub(crate) async fn complete(State(service): Shared, body: Body) -> Result<Respo
     if suffix.is_some_and(|suffix| !suffix.is_empty()) {
         return Err(Fault::of("suffix", "this is not supported"));
     }
-    let (wishes, prompts) =
-        (Arc::new(body.read::<Common>()?.wishes(&service, DEFAULT_TOKENS, logprobs)?), prompt.into_vec());
+    let wishes = Arc::new(Wishes::read(&body, &service, DEFAULT_TOKENS, logprobs)?);
+    let prompts = prompt.into_vec();
     let ticket = service.queue.admit(body, prompts.len().saturating_mul(wishes.sequences()))?;
     let mut all = Vec::new();
     for (index, given) in prompts.into_iter().enumerate() {
@@ -80,7 +81,9 @@ async fn choices(
     prompt_index: usize,
     echoes: bool,
 ) -> Result<BoxStream<'static, Result<Choice>>> {
-    let (model, n, top) = (writing.model.clone(), wishes.sampling.n, wishes.sampling.top_logprobs);
+    let model = writing.model.clone();
+    let n = wishes.sampling.n;
+    let top = wishes.sampling.top_logprobs;
     let text = if let Prompt::Text(text) = &writing.prompt { text.clone() } else { model.decode(&writing.tokens)? };
     let mut start = Unsent::default();
     if echoes && wishes.has_logprobs {
@@ -91,7 +94,7 @@ async fn choices(
     start.columns.offset = text.chars().count();
     start.text = if echoes { text } else { String::new() };
     let mut unsent = vec![start; n];
-    let parts = writing.parts(service, &wishes)?;
+    let parts = replies_to(writing, service, &wishes)?;
     let choice = move |part: Result<Part>| {
         let part = part?;
         let Unsent { mut text, mut columns } = std::mem::take(&mut unsent[part.sample]);
@@ -115,7 +118,9 @@ impl Columns {
 
     /// A prompt's first token has no rating. The alternatives always include the token itself.
     fn push(&mut self, model: &Model, token: Token, rated: Option<&Rated>, top: usize) -> Result<()> {
-        let (bytes, mut logprob, mut alternatives) = (model.spell(&[token])?, rated.map(|it| it.logprob), None);
+        let bytes = model.spell(&[token])?;
+        let mut logprob = rated.map(|rated| rated.logprob);
+        let mut alternatives = None;
         if let Some(rated) = rated {
             let likeliest = rated.top.token_ids.iter().copied().zip(rated.top.logprobs.iter().copied()).take(top);
             // Clients tell whether a token was the likeliest by comparing the two numbers exactly.
@@ -124,7 +129,8 @@ impl Columns {
             for (other, logprob) in likeliest.chain([own]) {
                 named.entry(name_of(&model.spell(&[other])?)).or_insert(json!(logprob));
             }
-            (logprob, alternatives) = (Some(own.1), Some(named));
+            logprob = Some(own.1);
+            alternatives = Some(named);
         }
         self.tokens.push(name_of(&bytes));
         self.token_logprobs.push(logprob);

@@ -8,9 +8,9 @@ use branchwise_lm::EmbedAs;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::fault::json_response;
 use crate::queue::Body;
 use crate::request::Several;
-use crate::response::json_response;
 use crate::{Fault, Result, Shared};
 
 #[derive(Deserialize)]
@@ -45,7 +45,8 @@ enum InputType {
 pub(crate) async fn embed(State(service): Shared, body: Body) -> Result<Response> {
     let Request { model, input: Input::Texts(input), encoding_format, dimensions, input_type } = body.read()?;
     let missing = || Fault::new(StatusCode::NOT_FOUND, "this server was started without --embedder");
-    let ((name, embedder), texts) = (service.offer.embedder.as_ref().ok_or_else(missing)?, input.into_vec());
+    let (name, embedder) = service.offer.embedder.as_ref().ok_or_else(missing)?;
+    let texts = input.into_vec();
     if let Some(other) = model.filter(|model| model != name) {
         return Err(Fault::no_model(&other, name));
     } else if dimensions.is_some_and(|asked| asked != embedder.info().dimensions) {
@@ -61,9 +62,10 @@ pub(crate) async fn embed(State(service): Shared, body: Body) -> Result<Response
     let tokens: usize = texts.iter().map(|text| embedder.count_tokens(text)).sum();
     let role = if input_type == Some(InputType::Query) { EmbedAs::Query } else { EmbedAs::Document };
     let entry = |(index, vector): (usize, Vec<f32>)| {
-        let embedding: Value = match encoding_format == Some(Encoding::Base64) {
-            true => BASE64_STANDARD.encode(Vec::from_iter(vector.iter().flat_map(|it| it.to_le_bytes()))).into(),
-            false => vector.into(),
+        let embedding: Value = if encoding_format == Some(Encoding::Base64) {
+            BASE64_STANDARD.encode(Vec::from_iter(vector.iter().flat_map(|value| value.to_le_bytes()))).into()
+        } else {
+            vector.into()
         };
         json!({"object": "embedding", "index": index, "embedding": embedding})
     };

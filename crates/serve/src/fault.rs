@@ -4,8 +4,6 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
-use crate::response::json_response;
-
 pub(crate) type Result<T, E = Fault> = std::result::Result<T, E>;
 
 /// A message may repeat what the request said.
@@ -46,6 +44,10 @@ impl Fault {
         };
         json!({"error": {"message": self.message, "type": kind, "param": self.param, "code": self.code}})
     }
+}
+
+pub(crate) fn json_response(body: &impl serde::Serialize) -> Response {
+    ([(header::CONTENT_TYPE, "application/json")], serde_json::to_vec(body).unwrap_or_default()).into_response()
 }
 
 impl IntoResponse for Fault {

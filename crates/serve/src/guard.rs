@@ -13,7 +13,7 @@ use crate::{Fault, Result, Shared};
 /// Whether a request names this machine as its host. A web page that points a name of its own at loopback does not.
 pub fn is_loopback(headers: &HeaderMap) -> bool {
     let authority = headers.get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
-    let host = authority.as_ref().map_or("", |it| it.host().trim_matches(['[', ']']));
+    let host = authority.as_ref().map_or("", |authority| authority.host().trim_matches(['[', ']']));
     host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
@@ -25,12 +25,27 @@ pub(crate) async fn check(State(service): Shared, request: Request, next: Next) 
     }
     let given = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
     // Digests compare in constant time.
-    let given = given.filter(|it| it.0.eq_ignore_ascii_case("bearer")).map(|it| blake3::hash(it.1.trim().as_bytes()));
+    let given = given
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        .map(|(_, key)| blake3::hash(key.trim().as_bytes()));
     if service.key.is_none() && !is_loopback(headers) {
         Err(Fault::new(StatusCode::FORBIDDEN, "without a key, this server answers only as 127.0.0.1 or localhost"))
     } else if service.key.is_some() && given != service.key && request.uri().path() != "/health" {
         Err(Fault::new(StatusCode::UNAUTHORIZED, "the key is missing or wrong").with_code("invalid_api_key"))
     } else {
         Ok(next.run(request).await)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_loopback_names_count_as_this_machine() {
+        let check = |host: &str| is_loopback(&HeaderMap::from_iter([(header::HOST, host.parse().unwrap())]));
+        assert_eq!(["127.0.0.1:8000", "LocalHost", "[::1]:80"].map(check), [true; 3]);
+        assert_eq!(["localhost.example", "127.0.0.1.example:80", "192.0.2.1", ""].map(check), [false; 4]);
+        assert!(!is_loopback(&HeaderMap::new()));
     }
 }

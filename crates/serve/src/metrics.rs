@@ -1,70 +1,16 @@
 //! What Prometheus is told.
 
-use std::time::Instant;
-
-use axum::extract::{Request, State};
-use axum::http::{StatusCode, header};
-use axum::middleware::Next;
-use axum::response::{IntoResponse, Response};
-use prometheus_client::encoding::text::encode;
-use prometheus_client::metrics::counter::{ConstCounter, Counter};
+use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use prometheus_client::registry::Registry;
-
-use crate::{Fault, Result, Shared};
-
-const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub(crate) struct Metrics {
-    responses: Family<[(&'static str, u16); 1], Counter>,
-    seconds: Histogram,
+    pub(crate) responses: Family<[(&'static str, u16); 1], Counter>,
+    pub(crate) seconds: Histogram,
 }
 
 impl Metrics {
     pub(crate) fn new() -> Self {
         Self { responses: Family::default(), seconds: Histogram::new(exponential_buckets(0.005, 2.0, 17)) }
     }
-}
-
-pub(crate) async fn count(State(service): Shared, request: Request, next: Next) -> Response {
-    let (start, is_work) = (Instant::now(), request.method() == "POST");
-    let response = next.run(request).await;
-    if is_work {
-        service.metrics.responses.get_or_create(&[("status", response.status().as_u16())]).inc();
-        service.metrics.seconds.observe(start.elapsed().as_secs_f64());
-    }
-    response
-}
-
-pub(crate) async fn show(State(service): Shared) -> Result<Response> {
-    let (mut registry, stats) = (Registry::with_prefix("branchwise"), service.offer.model.stats());
-    registry.register("responses", "Responses to POST requests", service.metrics.responses.clone());
-    registry.register(
-        "response_seconds",
-        "Time until one was whole, or its stream began",
-        service.metrics.seconds.clone(),
-    );
-    registry.register("busy_seconds", "Time that the engine has worked", ConstCounter::new(stats.busy_seconds));
-    for (name, help, count) in [
-        ("tokens_requested", "Tokens in all sequences that were answered", stats.tokens_requested),
-        ("tokens_computed", "Tokens that went through the model", stats.tokens_computed),
-        ("tokens_generated", "Tokens in completions", stats.tokens_generated),
-        ("tokens_evicted", "Tokens dropped from the cache", stats.tokens_evicted),
-        ("steps", "Forward passes", stats.steps),
-        ("preemptions", "Times that a sequence yielded its cache space", stats.preemptions),
-    ] {
-        registry.register(name, help, ConstCounter::new(count));
-    }
-    for (name, help, level) in [
-        ("sequences_in_flight", "Sequences in the engine", stats.in_flight as i64),
-        ("queue_taken", "Places in the queue that requests hold", service.queue.taken() as i64),
-        ("queue_length", "All places in the queue", service.limits.queue as i64),
-    ] {
-        registry.register(name, help, ConstGauge::new(level));
-    }
-    let mut text = String::new();
-    encode(&mut text, &registry).map_err(|error| Fault::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
-    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], text).into_response())
 }

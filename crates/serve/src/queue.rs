@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::{FromRequest, Request};
+use axum::extract::Request;
 use axum::http::StatusCode;
 use futures::StreamExt;
 use serde::de::DeserializeOwned;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::{Fault, Limits, Result, Service};
+use crate::{Fault, Limits, Result};
 
 /// There is room for this many bodies of the largest size.
 const LARGEST_BODIES: usize = 16;
@@ -52,6 +52,25 @@ impl Queue {
         Ok(Ticket { _sequences: take(&self.sequences, sequences.max(1))?, _bytes: body.room })
     }
 
+    /// Reads a body of at most `limit` bytes.
+    pub(crate) async fn receive(&self, request: Request, limit: usize) -> Result<Body> {
+        let mut chunks = request.into_body().into_data_stream();
+        let mut body = Body { bytes: Vec::new(), room: take(&self.bytes, 0)? };
+        let receiving = async {
+            while let Some(chunk) = chunks.next().await {
+                let chunk = chunk.map_err(|error| Fault::new(StatusCode::BAD_REQUEST, error.to_string()))?;
+                if body.bytes.len() + chunk.len() > limit {
+                    return Err(Fault::new(StatusCode::PAYLOAD_TOO_LARGE, format!("a body may have {limit} bytes")));
+                }
+                body.room.merge(take(&self.bytes, chunk.len())?);
+                body.bytes.extend_from_slice(&chunk);
+            }
+            Ok(body)
+        };
+        let too_slow = |_| Fault::new(StatusCode::REQUEST_TIMEOUT, "the body took too long to arrive");
+        tokio::time::timeout(BODY_TIME, receiving).await.map_err(too_slow)?
+    }
+
     pub(crate) fn taken(&self) -> usize {
         self.length - self.sequences.available_permits()
     }
@@ -71,24 +90,38 @@ impl Body {
     }
 }
 
-impl FromRequest<Arc<Service>> for Body {
-    type Rejection = Fault;
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-    async fn from_request(request: Request, service: &Arc<Service>) -> Result<Self> {
-        let (mut chunks, limit) = (request.into_body().into_data_stream(), service.limits.body_bytes);
-        let mut body = Self { bytes: Vec::new(), room: take(&service.queue.bytes, 0)? };
-        let receiving = async {
-            while let Some(chunk) = chunks.next().await {
-                let chunk = chunk.map_err(|error| Fault::new(StatusCode::BAD_REQUEST, error.to_string()))?;
-                if body.bytes.len() + chunk.len() > limit {
-                    return Err(Fault::new(StatusCode::PAYLOAD_TOO_LARGE, format!("a body may have {limit} bytes")));
-                }
-                body.room.merge(take(&service.queue.bytes, chunk.len())?);
-                body.bytes.extend_from_slice(&chunk);
-            }
-            Ok(body)
-        };
-        let too_slow = |_| Fault::new(StatusCode::REQUEST_TIMEOUT, "the body took too long to arrive");
-        tokio::time::timeout(BODY_TIME, receiving).await.map_err(too_slow)?
+    fn queue() -> Queue {
+        Queue::new(&Limits { queue: 4, body_bytes: 8, search_width: 0, search_tokens: 1, search_seconds: 1.0 })
+    }
+
+    async fn body(queue: &Queue, text: &'static str) -> Result<Body> {
+        queue.receive(Request::new(text.into()), 8).await
+    }
+
+    fn kind(fault: Fault) -> String {
+        fault.body()["error"]["type"].as_str().unwrap().into()
+    }
+
+    #[tokio::test]
+    async fn places_are_held_until_the_ticket_is_dropped() {
+        let queue = queue();
+        let three = queue.admit(body(&queue, "{}").await.unwrap(), 3).unwrap();
+        let refused = queue.admit(body(&queue, "{}").await.unwrap(), 2).err().unwrap();
+        assert_eq!((kind(refused), queue.taken()), ("rate_limit_error".into(), 3));
+        drop(three);
+        assert!(queue.admit(body(&queue, "{}").await.unwrap(), 4).is_ok());
+        assert_eq!(queue.taken(), 0);
+    }
+
+    #[tokio::test]
+    async fn what_could_never_fit_is_the_clients_fault() {
+        let queue = queue();
+        let too_wide = queue.admit(body(&queue, "{}").await.unwrap(), 5).err().unwrap();
+        let too_long = body(&queue, "[1, 2, 3]").await.err().unwrap();
+        assert_eq!([too_wide, too_long].map(kind), ["invalid_request_error"; 2]);
     }
 }

@@ -1,11 +1,12 @@
 //! The fields that completions and chats share. One that cannot be honoured is refused, and an unknown one ignored.
 
 use branchwise_input::Table;
-use branchwise_lm::{Constraint, Penalties, Sampling, Token};
+use branchwise_lm::{Constraint, Sampling, SamplingKeys, Token};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::searching::Plan;
+use crate::plan::Plan;
+use crate::queue::Body;
 use crate::{Fault, Result, Service};
 
 const MAX_STOPS: usize = 64;
@@ -27,23 +28,16 @@ impl<T> Several<T> {
 }
 
 #[derive(Deserialize)]
-pub(crate) struct Common {
+struct Common {
     model: Option<String>,
     max_tokens: Option<usize>,
     max_completion_tokens: Option<usize>,
     temperature: Option<f64>,
-    top_p: Option<f64>,
-    /// Zero or less is no limit, as on other servers.
-    top_k: Option<i64>,
-    min_p: Option<f64>,
     n: Option<usize>,
     seed: Option<i128>,
     stop: Option<Several<String>>,
     stop_token_ids: Option<Vec<Token>>,
     ignore_eos: Option<bool>,
-    presence_penalty: Option<f64>,
-    frequency_penalty: Option<f64>,
-    repetition_penalty: Option<f64>,
     response_format: Option<Format>,
     stream: Option<bool>,
     stream_options: Option<StreamOptions>,
@@ -85,7 +79,13 @@ pub(crate) struct Wishes {
 
 impl Common {
     /// `logprobs` is the number of alternatives for each token, if log-probabilities are wanted.
-    pub(crate) fn wishes(self, service: &Service, default_tokens: usize, logprobs: Option<usize>) -> Result<Wishes> {
+    fn wishes(
+        self,
+        mut shaping: SamplingKeys,
+        service: &Service,
+        default_tokens: usize,
+        logprobs: Option<usize>,
+    ) -> Result<Wishes> {
         if self.logit_bias.as_ref().is_some_and(|bias| !bias.is_empty()) {
             return Err(Fault::of("logit_bias", "this is not supported"));
         } else if self.min_tokens > Some(0) {
@@ -94,12 +94,13 @@ impl Common {
             return Err(Fault::of("best_of", r#"use "search": {"algorithm": "best_of_n", "iterations": N}"#));
         }
         let mut sampling = Sampling::default();
-        (sampling.temperature, sampling.top_p) = match self.top_p {
-            Some(0.0) => (0.0, 1.0),
-            top_p => (self.temperature.unwrap_or(1.0), top_p.unwrap_or(1.0)),
-        };
-        sampling.top_k = self.top_k.filter(|&k| k > 0).map(|k| k as usize);
-        sampling.min_p = self.min_p.unwrap_or(0.0);
+        sampling.temperature = self.temperature.unwrap_or(1.0);
+        // Clients say "no limit" and "greedy" with values that are out of range.
+        shaping.top_k = shaping.top_k.filter(|&count| count > 0);
+        if shaping.top_p.take_if(|share| *share == 0.0).is_some() {
+            sampling.temperature = 0.0;
+        }
+        shaping.apply(&mut sampling);
         sampling.n = self.n.unwrap_or(1);
         sampling.seed = self.seed.map(|seed| seed as u64);
         sampling.stop = self.stop.map(Several::into_vec).unwrap_or_default();
@@ -107,11 +108,6 @@ impl Common {
         sampling.stop_token_ids = self.stop_token_ids.unwrap_or_default();
         sampling.ignore_eos = self.ignore_eos.unwrap_or(false);
         sampling.top_logprobs = logprobs.unwrap_or(0);
-        sampling.penalties = Penalties {
-            repetition: self.repetition_penalty.unwrap_or(1.0),
-            presence: self.presence_penalty.unwrap_or(0.0),
-            frequency: self.frequency_penalty.unwrap_or(0.0),
-        };
         sampling.constraint = match self.response_format {
             None | Some(Format::Text) => None,
             Some(Format::JsonObject) => Some(Constraint::JsonSchema(json!({"type": "object"}))),
@@ -123,7 +119,8 @@ impl Common {
         }
         sampling.max_tokens = self.max_completion_tokens.or(self.max_tokens).unwrap_or(default_tokens);
 
-        let (model, mut search) = (self.model.unwrap_or_else(|| service.offer.name.clone()), self.search);
+        let model = self.model.unwrap_or_else(|| service.offer.name.clone());
+        let mut search = self.search;
         if let Some(algorithm) = algorithm_in(&model, &service.offer.name)? {
             search.get_or_insert_default().entry("algorithm").or_insert(algorithm.into());
         }
@@ -151,6 +148,11 @@ fn algorithm_in<'a>(asked: &'a str, served: &str) -> Result<Option<&'a str>> {
 }
 
 impl Wishes {
+    /// `default_tokens` is for a request without a limit, and `logprobs` how many of the likeliest tokens it wants.
+    pub(crate) fn read(body: &Body, service: &Service, default_tokens: usize, logprobs: Option<usize>) -> Result<Self> {
+        body.read::<Common>()?.wishes(body.read()?, service, default_tokens, logprobs)
+    }
+
     /// The places in the queue that one prompt takes.
     pub(crate) fn sequences(&self) -> usize {
         self.search.as_ref().map_or(self.sampling.n, |plan| plan.width)

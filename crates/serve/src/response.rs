@@ -1,9 +1,9 @@
 //! Sends choices as one body, or as a stream of events.
 
+use crate::fault::json_response;
 use std::convert::Infallible;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use axum::http::header;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use futures::stream::{self, BoxStream};
@@ -30,10 +30,6 @@ pub(crate) fn now() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs())
 }
 
-pub(crate) fn json_response(body: &impl serde::Serialize) -> Response {
-    ([(header::CONTENT_TYPE, "application/json")], serde_json::to_vec(body).unwrap_or_default()).into_response()
-}
-
 fn add(total: &mut Usage, more: Usage) {
     total.prompt += more.prompt;
     total.cached += more.cached;
@@ -51,8 +47,8 @@ pub(crate) async fn send(
     ticket: Ticket,
     mut choices: BoxStream<'static, Result<Choice>>,
 ) -> Result<Response> {
-    let (id, object) =
-        (format!("{prefix}-{:032x}", rand::random::<u128>()), if wishes.streams { chunk } else { whole });
+    let id = format!("{prefix}-{:032x}", rand::random::<u128>());
+    let object = if wishes.streams { chunk } else { whole };
     let mut body = json!({"id": id, "object": object, "created": now(), "model": wishes.model, "choices": []});
     let mut usage = Usage::default();
     if !wishes.streams {
@@ -62,12 +58,14 @@ pub(crate) async fn send(
             listed.extend(choice.json.map(|json| with_search(json, choice.search)));
         }
         listed.sort_by_key(|choice| choice["index"].as_u64());
-        (body["choices"], body["usage"]) = (listed.into(), usage_json(usage));
+        body["choices"] = listed.into();
+        body["usage"] = usage_json(usage);
         return Ok(json_response(&body));
     }
     // A fault that shows at once still gets its status. A search takes long, so its stream begins before it ends.
     let first = if wishes.search.is_none() { choices.try_next().await? } else { None };
-    let (streams_usage, mut has_failed) = (wishes.streams_usage, false);
+    let streams_usage = wishes.streams_usage;
+    let mut has_failed = false;
     let events =
         stream::iter(first.map(Ok)).chain(choices).map(Some).chain(stream::iter([None])).flat_map(move |next| {
             let _held_until_the_stream_is_dropped = &ticket;
@@ -86,7 +84,8 @@ pub(crate) async fn send(
                     data.push(fault.body().to_string());
                 }
                 None => {
-                    (body["choices"], body["usage"]) = (json!([]), usage_json(usage));
+                    body["choices"] = json!([]);
+                    body["usage"] = usage_json(usage);
                     data.extend(streams_usage.then(|| body.to_string()));
                     data.push("[DONE]".into());
                 }

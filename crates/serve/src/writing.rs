@@ -1,8 +1,6 @@
 //! The replies to one prompt, as pieces: token by token for a stream, and otherwise one for each reply.
 
-use std::sync::Arc;
-
-use branchwise_lm::{Completion, FinishReason, Meter, Model, Piece, Prompt, Token, TokenLogprobs};
+use branchwise_lm::{Completion, FinishReason, Meter, Model, Piece, Prompt, Sampling, Token, TokenLogprobs};
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use serde_json::Value;
@@ -60,8 +58,10 @@ pub(crate) fn finish_reason(reason: FinishReason) -> &'static str {
 
 impl Writing {
     pub(crate) fn new(service: &Service, prompt: Prompt, field: &str, wishes: &Wishes) -> Result<Self> {
-        let (meter, info) = (Meter::default(), service.offer.model.info());
-        let (model, context) = (service.offer.model.metered(&meter), info.context_tokens.min(info.cache_tokens));
+        let meter = Meter::default();
+        let info = service.offer.model.info();
+        let model = service.offer.model.metered(&meter);
+        let context = info.context_tokens.min(info.cache_tokens);
         let too_long = |length: &str| {
             let cause = format!("it has {length} tokens, and the context holds {context}, the reply included");
             Fault::of(field, cause).with_code("context_length_exceeded")
@@ -81,16 +81,19 @@ impl Writing {
         Ok(Self { room: context - tokens.len(), prompt, tokens, model, meter, starts_thinking: false })
     }
 
-    pub(crate) fn parts(self, service: Arc<Service>, wishes: &Wishes) -> Result<BoxStream<'static, Result<Part>>> {
-        let mut sampling = wishes.sampling.clone();
+    /// With no more tokens than the context has room for.
+    pub(crate) fn fitted(&self, sampling: &Sampling) -> Sampling {
+        let mut sampling = sampling.clone();
         sampling.max_tokens = sampling.max_tokens.min(self.room);
+        sampling
+    }
+
+    pub(crate) fn parts(self, sampling: Sampling, streams: bool) -> Result<BoxStream<'static, Result<Part>>> {
         // A constraint needs the text, to heal the border.
         let prompt = if sampling.constraint.is_some() { self.prompt.clone() } else { self.tokens.clone().into() };
-        if let Some(plan) = wishes.search.clone() {
-            return Ok(async move { plan.run(&service, &self, sampling).await }.into_stream().boxed());
-        }
-        let (n, mut ended) = (sampling.n, 0);
-        let pieces = if wishes.streams && sampling.max_tokens > 0 {
+        let n = sampling.n;
+        let mut ended = 0;
+        let pieces = if streams && sampling.max_tokens > 0 {
             self.model.stream(prompt, sampling)?.0.map_ok(of_piece).boxed()
         } else {
             let model = self.model.clone();
@@ -122,8 +125,12 @@ impl Writing {
 }
 
 fn of_piece(Piece { sample, text, chosen, completion, .. }: Piece) -> Part {
-    let tokens = chosen.map(|it| Rated { token: it.token, logprob: it.logprob, top: it.top.unwrap_or_default() });
-    let finish = completion.map(|it| finish_reason(it.finish_reason));
+    let tokens = chosen.map(|chosen| Rated {
+        token: chosen.token,
+        logprob: chosen.logprob,
+        top: chosen.top.unwrap_or_default(),
+    });
+    let finish = completion.map(|completion| finish_reason(completion.finish_reason));
     Part { sample, text, tokens: Vec::from_iter(tokens), finish, ..Part::default() }
 }
 

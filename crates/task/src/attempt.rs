@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use branchwise_lm::{Meter, Model, ModelUsage, Origin, Steering};
-use branchwise_search::{Action, Context, HookError, Outcome, Problem, Settings, Step};
+use branchwise_search::{Action, Context, HookError, Outcome, Problem, Settings, Standing, Step};
 
 use crate::{Error, Result, RewardFunction};
 
@@ -25,13 +25,15 @@ pub struct Attempt {
     pub function: Option<Arc<dyn RewardFunction>>,
     /// Whether to keep what the search would have handed in sooner.
     pub keeps_interim_answers: bool,
+    /// Is added to the nodes under which requests are filed, so that several searches can share a transcript.
+    pub first_node: usize,
 }
 
 impl Attempt {
     /// An attempt whose requests to these models count on `meter`.
     pub fn new(settings: Settings, seed: u64, models: &BTreeMap<String, Model>, meter: Meter) -> Self {
         let models = models.iter().map(|(name, model)| (name.clone(), model.metered(&meter))).collect();
-        Self { settings, seed, models, meter, function: None, keeps_interim_answers: false }
+        Self { settings, seed, models, meter, function: None, keeps_interim_answers: false, first_node: 0 }
     }
 
     /// The model of this name.
@@ -64,6 +66,12 @@ struct Metered<'a, P> {
 
 type Hooked<T> = Result<T, HookError>;
 
+impl<P> Metered<'_, P> {
+    fn origin(&self, context: Context, hook: &'static str) -> Origin {
+        Origin::new(self.attempt.first_node + context.node, hook)
+    }
+}
+
 impl<P: Problem> Problem for Metered<'_, P> {
     type State = P::State;
     type Action = P::Action;
@@ -74,14 +82,15 @@ impl<P: Problem> Problem for Metered<'_, P> {
     }
 
     async fn actions(&self, state: &P::State, context: Context) -> Hooked<Vec<Action<P::Action>>> {
-        let origin = Origin::new(context.node, "actions");
+        let origin = self.origin(context, "actions");
         if context.writer.is_none() && context.confidence.is_none() {
             return origin.of(self.problem.actions(state, context)).await;
         }
+        let ending = context.confidence.filter(|confidence| confidence.floor.is_finite());
         let steering = Arc::new(Steering {
             writer: context.writer.and_then(|writer| self.writers.get(writer)).cloned(),
-            top_tokens: context.confidence.map_or(0, |it| it.top_tokens),
-            window_and_floor: context.confidence.map(|it| (it.window, it.floor)).filter(|it| it.1.is_finite()),
+            top_tokens: context.confidence.map_or(0, |confidence| confidence.top_tokens),
+            window_and_floor: ending.map(|confidence| (confidence.window, confidence.floor)),
             measured: Default::default(),
         });
         let mut offers = origin.steered(steering.clone()).of(self.problem.actions(state, context)).await?;
@@ -93,15 +102,15 @@ impl<P: Problem> Problem for Metered<'_, P> {
     }
 
     async fn step(&self, state: &P::State, action: &P::Action, context: Context) -> Hooked<Step<P::State>> {
-        Origin::new(context.node, "step").of(self.problem.step(state, action, context)).await
+        self.origin(context, "step").of(self.problem.step(state, action, context)).await
     }
 
     async fn act(&self, state: &P::State, action: &P::Action, context: Context) -> Hooked<Step<P::State>> {
-        Origin::new(context.node, "step").of(self.problem.act(state, action, context)).await
+        self.origin(context, "step").of(self.problem.act(state, action, context)).await
     }
 
     async fn value(&self, state: &P::State, context: Context) -> Hooked<Option<f64>> {
-        let origin = || Origin::new(context.node, "value");
+        let origin = || self.origin(context, "value");
         let Some(model) = &self.valuer else { return origin().of(self.problem.value(state, context)).await };
         match origin().first_prompt(self.problem.actions(state, context)).await {
             Ok(prompt) => Ok(Some(origin().of(model.value(prompt)).await?)),
@@ -121,6 +130,18 @@ impl<P: Problem> Problem for Metered<'_, P> {
 
     async fn same_answer(&self, first: &str, second: &str) -> Hooked<bool> {
         self.problem.same_answer(first, second).await
+    }
+
+    fn rates_states(&self) -> bool {
+        self.problem.rates_states()
+    }
+
+    fn standing(&self, state: &P::State) -> Option<Standing> {
+        self.problem.standing(state)
+    }
+
+    fn priors_break_ties(&self) -> bool {
+        self.problem.priors_break_ties()
     }
 
     fn prefers_short_ways(&self) -> bool {

@@ -1,12 +1,9 @@
 //! The seam for tasks.
 
 use async_trait::async_trait;
-use branchwise_search::{Outcome, Problem, Settings};
+use branchwise_search::Settings;
 
-use crate::{Attempt, Fix, Graded, NodeRecord, Result, Table, Way};
-
-/// A finished search of a problem.
-pub type Searched<P> = Outcome<<P as Problem>::State, <P as Problem>::Action>;
+use crate::{Attempt, Counts, Graded, Needs, NodeRecord, Result, Searchable, Searched, Table, Way};
 
 /// A set of problems. The function that loads it is given to [`Registry::with`](crate::Registry::with).
 #[async_trait]
@@ -14,7 +11,7 @@ pub trait Benchmark: Send + Sync + 'static {
     /// What it keeps of an arm's keys.
     type Arm: Send + Sync;
     /// One problem as one arm searches it. Nothing of the right answer may be within its reach.
-    type Problem<'a>: Problem + Send;
+    type Problem<'a>: Searchable + Send;
 
     /// The problems' names, which are distinct.
     fn names(&self) -> Vec<String>;
@@ -39,6 +36,21 @@ pub trait Benchmark: Send + Sync + 'static {
         path: Way<'_, Self::Problem<'a>>,
     ) -> Result<bool>;
 
+    /// Whether grading is cheap enough for every finished path, beside the one that is handed in.
+    fn grades_every_path(&self) -> bool {
+        true
+    }
+
+    /// What it counts of a graded path. A row has the counts of its answer.
+    fn measure<'a>(&self, _index: usize, _path: Way<'_, Self::Problem<'a>>, _is_right: bool) -> Result<Counts> {
+        Ok(Counts::new())
+    }
+
+    /// What a stored node adds to a row's plan.
+    fn steps_of(&self, node: &NodeRecord) -> Vec<String> {
+        Vec::from_iter(node.action.clone())
+    }
+
     /// Reads and grades a reply again from its stored steps, for a task whose answers are text. `None` for any other.
     async fn mark(&self, _index: usize, _arm: &Self::Arm, _reply: &StoredReply<'_>) -> Result<Option<Mark>> {
         Ok(None)
@@ -49,10 +61,7 @@ pub trait Benchmark: Send + Sync + 'static {
         Ok(false)
     }
 
-    /// May change which path is handed in, before any is graded.
-    fn hand_in(&self, _outcome: &mut Searched<Self::Problem<'_>>) {}
-
-    /// May add the task's own counts, notes and words to the record that `record` makes.
+    /// May add counts of the whole search, notes and words to the record that `record` makes.
     fn conclude<'a>(
         &self,
         _index: usize,
@@ -88,21 +97,4 @@ pub struct Mark {
     pub answer: Option<String>,
     /// Whether that is right.
     pub right: bool,
-}
-
-/// What an arm needs, and what a run records of it.
-#[derive(Debug, Clone, Default)]
-pub struct Needs {
-    /// The names of its models.
-    pub models: Vec<String>,
-    /// Those of them that must score given texts, which some servers cannot.
-    pub scoring_models: Vec<String>,
-    /// Whether it may also use any other model that the experiment has.
-    pub takes_all_models: bool,
-    /// Its keys with their defaults filled in.
-    pub resolved: Table,
-    /// The help that it gets, such as "an exact simulator".
-    pub given: Vec<String>,
-    /// The fixes that make its results differ from those of an earlier release.
-    pub fixes: Vec<Fix>,
 }

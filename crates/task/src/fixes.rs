@@ -13,7 +13,9 @@ pub enum Fix {
     Answers,
     Borders,
     Chance,
+    Choosing,
     Merging,
+    Ranking,
     Sampling,
 }
 
@@ -24,6 +26,8 @@ impl Fix {
             Self::Answers => "replies are continued from their own tokens, and answers are read in another way",
             Self::Borders => "chat turns, constraints and labels are tokenised as the model would write them",
             Self::Chance => "a search no longer sees a random environment's future",
+            Self::Choosing => "`select` chooses among drafts and an agent's states, and listed calls are all tried",
+            Self::Ranking => "a judge alone decides between paths, and without one a reply's mean log-probability",
             Self::Merging => "merging keeps the better way to a state",
             Self::Sampling => "the search keeps sampling until its budget is spent",
         }
@@ -31,7 +35,13 @@ impl Fix {
 
     /// Those of the search itself, for a problem that may have keys and may sample its actions.
     pub fn of_search(settings: &Settings, has_keys: bool, samples: bool) -> Vec<Self> {
-        let merging = (has_keys && settings.merges()).then_some(Self::Merging);
-        merging.into_iter().chain((samples && settings.keeps_sampling()).then_some(Self::Sampling)).collect()
+        let mut fixes = Vec::new();
+        if has_keys && settings.merges() {
+            fixes.push(Self::Merging);
+        }
+        if samples && settings.keeps_sampling() {
+            fixes.push(Self::Sampling);
+        }
+        fixes
     }
 }

@@ -2,70 +2,70 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use branchwise_search::{Backup, Candidate, Interim, NodeId, Outcome, Problem, Stop, Tree};
+use branchwise_search::{Backup, Candidate, Interim, NodeId, Outcome, Stop};
+use futures::future::join_all;
 
 use crate::{CandidateRecord, InterimRecord, NodeRecord, TreeRecord};
 
 /// A checker may take a thread or a process while it runs.
 const GRADED_AT_ONCE: usize = 8;
 
-/// A way from the root, to be graded.
-pub struct Way<'t, P: Problem> {
-    tree: &'t Tree<P::State, P::Action>,
-    nodes: Vec<NodeId>,
+/// A task's own counts by name, which are summed over an arm.
+pub type Counts = BTreeMap<String, u64>;
+
+/// What a checker says of one path.
+#[derive(Debug, Clone, Default)]
+pub struct Grade {
+    /// Whether it solves the problem.
+    pub is_right: bool,
+    /// What the task counts of it.
+    pub counts: Counts,
 }
 
-impl<'t, P: Problem> Way<'t, P> {
-    /// The way to a node.
-    pub fn new(tree: &'t Tree<P::State, P::Action>, end: NodeId) -> Self {
-        Self { tree, nodes: tree.path_to(end) }
-    }
-
-    /// Its actions.
-    pub fn plan(&self) -> Vec<&'t P::Action> {
-        self.tree.plan(&self.nodes)
-    }
-
-    /// Its last state.
-    pub fn state(&self) -> &'t P::State {
-        self.tree.end_state(&self.nodes)
-    }
-
-    /// Whether that meets the goal, as far as the problem itself could tell.
-    pub fn ends_at_goal(&self) -> bool {
-        self.tree.ends_at_goal(&self.nodes)
+impl From<bool> for Grade {
+    fn from(is_right: bool) -> Self {
+        Self { is_right, counts: Counts::new() }
     }
 }
 
-/// Whether paths solve the problem, by their last nodes.
+/// The grades of a search's paths, by their last nodes. The default has none.
 #[derive(Default)]
-pub struct Verdicts(BTreeMap<NodeId, bool>);
+pub struct Grades(BTreeMap<NodeId, Grade>);
 
 fn end_of(path: &[NodeId]) -> NodeId {
     path.last().copied().unwrap_or(0)
 }
 
-impl Verdicts {
-    /// None yet.
-    pub fn new() -> Self {
-        Self::default()
+impl Grades {
+    /// Grades the answer, the candidates and the interim answers. `grade` gets a path's last node.
+    pub async fn of<S, A, E, F: Future<Output = Result<Grade, E>>>(
+        outcome: &Outcome<S, A>,
+        grade: impl Fn(NodeId) -> F,
+    ) -> Result<Self, E> {
+        let mut grades = BTreeMap::new();
+        for ends in Self::wanted(outcome).chunks(GRADED_AT_ONCE) {
+            let grading: Vec<_> = ends.iter().copied().map(&grade).collect();
+            for (&end, grade) in ends.iter().zip(join_all(grading).await) {
+                grades.insert(end, grade?);
+            }
+        }
+        Ok(Self(grades))
     }
 
-    /// The ends of the answer, the candidates and the interim answers, in groups that can be graded together.
-    pub fn wanted<S, A>(outcome: &Outcome<S, A>) -> Vec<Vec<NodeId>> {
-        let paths = outcome.candidates.iter().map(|it| &it.path).chain([&outcome.path]);
-        let ends: BTreeSet<_> =
-            paths.map(|path| end_of(path)).chain(outcome.interim.iter().filter_map(|it| it.end)).collect();
-        Vec::from_iter(ends).chunks(GRADED_AT_ONCE).map(Vec::from).collect()
+    /// Those of a search without a checker: a path is right if it ends at a goal.
+    pub fn by_goal<S, A>(outcome: &Outcome<S, A>) -> Self {
+        Self(Self::wanted(outcome).into_iter().map(|end| (end, outcome.tree.ends_at_goal(&[end]).into())).collect())
     }
 
-    /// Takes in the verdicts on these ends.
-    pub fn add(&mut self, ends: Vec<NodeId>, verdicts: Vec<bool>) {
-        self.0.extend(ends.into_iter().zip(verdicts));
+    fn wanted<S, A>(outcome: &Outcome<S, A>) -> Vec<NodeId> {
+        let mut ends = BTreeSet::from([end_of(&outcome.path)]);
+        ends.extend(outcome.candidates.iter().map(|candidate| end_of(&candidate.path)));
+        ends.extend(outcome.interim.iter().filter_map(|interim| interim.end));
+        Vec::from_iter(ends)
     }
 
-    fn of(&self, end: NodeId) -> bool {
-        self.0.get(&end) == Some(&true)
+    fn at(&self, end: NodeId) -> Grade {
+        self.0.get(&end).cloned().unwrap_or_default()
     }
 }
 
@@ -75,6 +75,8 @@ impl Verdicts {
 pub struct Graded {
     /// The verdict of a checker that the search could not consult.
     pub solved: bool,
+    /// Why there is no verdict, if the checker failed. No path then counts as right.
+    pub error: Option<String>,
     /// Why the search ended.
     pub stop: Stop,
     /// The answer's actions.
@@ -90,7 +92,7 @@ pub struct Graded {
     /// Whether its sampled paths were drawn without regard to each other.
     pub is_pool: bool,
     /// The task's own counts, which are summed over an arm.
-    pub counts: BTreeMap<String, u64>,
+    pub counts: Counts,
     /// The files that the task's own code read during the search, with their digests. One that it wrote has none.
     pub files: BTreeMap<String, Option<String>>,
     /// Its tree, as yet without its name and its calls.
@@ -102,17 +104,21 @@ impl Graded {
     pub fn new<S, A>(
         outcome: &Outcome<S, A>,
         backup: Backup,
-        verdicts: &Verdicts,
+        grades: &Grades,
         state: impl Fn(&S) -> String,
         action: impl Fn(&A) -> String,
     ) -> Self {
-        let candidate = |it: &Candidate| CandidateRecord::new(it.clone(), verdicts.of(end_of(&it.path)));
+        let handed_in = grades.at(end_of(&outcome.path));
+        let candidate = |candidate: &Candidate| {
+            let Grade { is_right, counts } = grades.at(end_of(&candidate.path));
+            CandidateRecord::new(candidate.clone(), is_right, counts)
+        };
         let interim = |&Interim { iterations, tokens, flops, end, .. }: &Interim| InterimRecord {
             iterations,
             tokens,
             flops,
             end,
-            right: end.is_some_and(|end| verdicts.of(end)),
+            right: end.is_some_and(|end| grades.at(end).is_right),
         };
         let nodes = outcome.tree.nodes().iter().enumerate().map(|(id, node)| NodeRecord {
             parent: node.parent,
@@ -133,7 +139,8 @@ impl Graded {
             calls: Vec::new(),
         });
         Self {
-            solved: verdicts.of(end_of(&outcome.path)),
+            solved: handed_in.is_right,
+            error: None,
             stop: outcome.stop,
             plan: outcome.plan().into_iter().map(&action).collect(),
             answer: outcome.answer.clone(),
@@ -141,11 +148,12 @@ impl Graded {
             iterations: outcome.iterations,
             expansions: outcome.expansions,
             is_pool: false,
-            counts: BTreeMap::new(),
+            counts: handed_in.counts,
             files: BTreeMap::new(),
             tree: TreeRecord {
                 format: TreeRecord::FORMAT,
                 path: outcome.path.clone(),
+                recommended: outcome.is_recommended,
                 candidates: outcome.candidates.iter().map(candidate).collect(),
                 interim: outcome.interim.iter().map(interim).collect(),
                 nodes: nodes.collect(),

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use branchwise_lm::{Exchange, Line, Transcript};
-use branchwise_search::{Candidate, NodeId, Status};
+use branchwise_search::{Candidate, Ending, NodeId, Standing, Status};
 use serde::{Deserialize, Deserializer, Serialize};
 
 type BackUp = (usize, NodeId, Vec<f32>);
@@ -28,6 +28,9 @@ pub struct TreeRecord {
     pub statement: Option<String>,
     /// The answer: a node for each of its actions.
     pub path: Vec<NodeId>,
+    /// The algorithm itself named that path, so `select` had no say.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub recommended: bool,
     /// Every finished path.
     pub candidates: Vec<CandidateRecord>,
     /// What the search would have handed in, had it been stopped sooner.
@@ -41,6 +44,13 @@ pub struct TreeRecord {
     /// Only the chosen path and the actions beside it were kept.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub partial: bool,
+    /// Its one path was chosen step by step, by several searches.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stepwise: bool,
+    /// For one path that was made of several searches: the node of each of theirs that lies on it, by the number under
+    /// which that one's requests were filed. It is not stored.
+    #[serde(skip)]
+    pub filing: Option<BTreeMap<usize, NodeId>>,
 }
 
 /// A finished path, graded. The other fields are those of [`branchwise_search::Candidate`].
@@ -56,20 +66,27 @@ pub struct CandidateRecord {
     pub weight: Option<f64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub party: Option<usize>,
+    /// Trees from before it was kept have none.
+    #[serde(flatten)]
+    pub standing: Option<Standing>,
     /// Whether it would have solved the problem.
     pub right: bool,
+    /// The task's own counts of it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub counts: BTreeMap<String, u64>,
 }
 
 impl CandidateRecord {
-    /// A candidate with its verdict.
-    pub fn new(Candidate { path, reward, answer, votes, weight, party }: Candidate, right: bool) -> Self {
-        Self { path, reward, answer, votes, weight, party, right }
+    /// A candidate with its grade.
+    pub fn new(candidate: Candidate, right: bool, counts: BTreeMap<String, u64>) -> Self {
+        let Candidate { path, reward, standing, answer, votes, weight, party } = candidate;
+        Self { path, reward, answer, votes, weight, party, standing: Some(standing), right, counts }
     }
 
-    /// It without its verdict.
-    pub fn ungraded(&self) -> Candidate {
-        let Self { path, reward, answer, votes, weight, party, .. } = self.clone();
-        Candidate { path, reward, answer, votes, weight, party }
+    /// It without its grade. `ending` is for one that was stored without.
+    pub fn ungraded(&self, ending: Ending) -> Candidate {
+        let Self { path, reward, answer, votes, weight, party, standing, .. } = self.clone();
+        Candidate { path, reward, standing: standing.unwrap_or(Standing::new(ending)), answer, votes, weight, party }
     }
 }
 
@@ -148,7 +165,8 @@ fn present_number<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<f
 
 fn backups<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<BackUp>, D::Error> {
     let stored = Vec::<(usize, NodeId, Vec<Option<f32>>)>::deserialize(deserializer)?;
-    let whole = |returns: Vec<Option<f32>>| returns.into_iter().map(|it| it.unwrap_or(f32::NEG_INFINITY)).collect();
+    let whole =
+        |returns: Vec<Option<f32>>| returns.into_iter().map(|value| value.unwrap_or(f32::NEG_INFINITY)).collect();
     Ok(stored.into_iter().map(|(iteration, leaf, returns)| (iteration, leaf, whole(returns))).collect())
 }
 
@@ -158,11 +176,20 @@ impl TreeRecord {
 
     /// Files a search's requests under their nodes, and gives the lines of their prompts.
     pub fn add_calls(&mut self, transcript: Transcript) -> Vec<Line> {
-        let mut children: HashMap<NodeId, Vec<NodeId>> = HashMap::new();
-        for (id, node) in self.nodes.iter().enumerate().filter(|_| !transcript.exchanges.is_empty()) {
-            node.parent.into_iter().for_each(|parent| children.entry(parent).or_default().push(id));
+        let exchanges = match self.filing.take() {
+            Some(filing) => refiled(transcript.exchanges, &filing),
+            None => transcript.exchanges,
+        };
+        if exchanges.is_empty() {
+            return transcript.lines;
         }
-        for (id, calls) in transcript.exchanges {
+        let mut children: HashMap<NodeId, Vec<NodeId>> = HashMap::new();
+        for (id, node) in self.nodes.iter().enumerate() {
+            if let Some(parent) = node.parent {
+                children.entry(parent).or_default().push(id);
+            }
+        }
+        for (id, calls) in exchanges {
             let mut sources = Sources::new(&calls);
             for &child in children.get(&id).into_iter().flatten() {
                 let node = &self.nodes[child];
@@ -210,6 +237,24 @@ impl TreeRecord {
     }
 }
 
+/// What was asked beside the path goes to the node before it, and no longer counts as having made an action.
+fn refiled(
+    exchanges: BTreeMap<usize, Vec<Exchange>>,
+    filing: &BTreeMap<usize, NodeId>,
+) -> BTreeMap<NodeId, Vec<Exchange>> {
+    let mut by_node: BTreeMap<NodeId, Vec<Exchange>> = BTreeMap::new();
+    for (number, mut calls) in exchanges {
+        if !filing.contains_key(&number) {
+            for call in calls.iter_mut().filter(|call| call.hook == "actions") {
+                call.hook = "lookahead".into();
+            }
+        }
+        let node = filing.range(..=number).next_back().map_or(0, |(_, &node)| node);
+        by_node.entry(node).or_default().extend(calls);
+    }
+    by_node
+}
+
 /// The replies that a node's `actions` got, by their texts. What was generated comes before what was only scored.
 struct Sources<'a> {
     by_text: HashMap<&'a str, Vec<MadeBy>>,
@@ -219,10 +264,11 @@ struct Sources<'a> {
 impl<'a> Sources<'a> {
     fn new(calls: &'a [Exchange]) -> Self {
         let mut sources = Self { by_text: HashMap::new(), generated: Vec::new() };
-        let of_kind = |kind| calls.iter().enumerate().filter(move |(_, it)| it.hook == "actions" && it.kind == kind);
+        let of_kind =
+            |kind| calls.iter().enumerate().filter(move |(_, call)| call.hook == "actions" && call.kind == kind);
         let is_sampled = of_kind("generate").next().is_some();
         for (call, exchange) in of_kind(if is_sampled { "generate" } else { "score" }).rev() {
-            for (reply, text) in exchange.replies.iter().map(|it| it.text.as_str()).enumerate().rev() {
+            for (reply, text) in exchange.replies.iter().map(|reply| reply.text.as_str()).enumerate().rev() {
                 let text = if is_sampled { text } else { text.trim() };
                 sources.by_text.entry(text).or_default().push(MadeBy { call, reply });
                 sources.generated.extend(is_sampled.then_some((text, MadeBy { call, reply })));
@@ -237,7 +283,9 @@ impl<'a> Sources<'a> {
         match self.by_text.get_mut(key) {
             Some(equal) if equal.len() > 1 => equal.pop(),
             Some(equal) => equal.first().copied(),
-            None => self.generated.iter().find(|(text, _)| !key.is_empty() && text.contains(key)).map(|it| it.1),
+            None => {
+                self.generated.iter().find(|(text, _)| !key.is_empty() && text.contains(key)).map(|&(_, source)| source)
+            }
         }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use branchwise_search::Algorithm;
 
-use crate::{Benchmark, Error, Result, RewardFunction, Table, Task};
+use crate::{Benchmark, Error, Presets, Result, RewardFunction, Table, Task};
 
 type TaskLoader = dyn Fn(&Table, &Path, &str) -> Result<Task> + Send + Sync;
 /// Finds `module:name`, given the experiment's folder.
@@ -16,7 +16,7 @@ type Importer<T> = Box<dyn Fn(&str, &Path) -> Result<T> + Send + Sync>;
 pub struct Registry {
     kinds: BTreeMap<String, Box<TaskLoader>>,
     algorithms: Vec<Algorithm>,
-    spell_out: fn(Table) -> Vec<Table>,
+    presets: Option<Presets>,
     import_algorithm: Importer<Algorithm>,
     import_function: Importer<Arc<dyn RewardFunction>>,
 }
@@ -31,7 +31,7 @@ impl Default for Registry {
         Self {
             kinds: BTreeMap::from([("python".into(), python)]),
             algorithms: Vec::new(),
-            spell_out: |arm| vec![arm],
+            presets: None,
             import_algorithm: Box::new(|_, _| Err(needs_python("a Python algorithm"))),
             import_function: Box::new(|_, _| Err(needs_python("a Python function"))),
         }
@@ -66,15 +66,15 @@ impl Registry {
         self
     }
 
-    /// Sets what turns an `[[arm]]` with a shorthand, such as an agent's `strategy`, into those that it stands for.
+    /// Sets the presets that an arm can name.
     #[must_use]
-    pub fn with_shorthand(self, spell_out: fn(Table) -> Vec<Table>) -> Self {
-        Self { spell_out, ..self }
+    pub fn with_presets(self, presets: Presets) -> Self {
+        Self { presets: Some(presets), ..self }
     }
 
-    /// See [`with_shorthand`](Self::with_shorthand).
-    pub fn spell_out(&self, arm: Table) -> Vec<Table> {
-        (self.spell_out)(arm)
+    /// See [`with_presets`](Self::with_presets).
+    pub fn presets(&self) -> Option<Presets> {
+        self.presets
     }
 
     /// Adds an algorithm.

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use branchwise_search::{Paths, Problem, Settings};
+use branchwise_search::{NodeId, Paths, Settings};
 
-use crate::{Attempt, Benchmark, Graded, Mark, Needs, Result, StoredReply, Table, Verdicts, Way};
+use crate::{Attempt, Benchmark, Grade, Graded, Grades, Mark, Needs, NodeRecord, Result, Searchable, StoredReply};
+use crate::{Table, TreeRecord, Way, check_without_answers};
 
 /// A loaded benchmark of any type.
 #[derive(Clone)]
@@ -15,8 +16,6 @@ pub struct Task {
     indices: Arc<[usize]>,
     /// Turns an arm's keys into the benchmark's.
     adapt: Arc<dyn Fn(&Table) -> Table + Send + Sync>,
-    /// A key, and the same problems for the arms that have it.
-    other: Option<(&'static str, Arc<dyn AnyBenchmark>)>,
 }
 
 /// A task as one arm approaches it.
@@ -31,26 +30,21 @@ pub struct Arm {
 impl Task {
     /// Wraps a benchmark.
     pub fn new(benchmark: impl Benchmark) -> Self {
-        Self::of(Arc::new(benchmark))
+        let indices = (0..benchmark.names().len()).collect();
+        Self { benchmark: Arc::new(benchmark), indices, adapt: Arc::new(Table::clone) }
     }
 
-    /// Wraps problems that are solved in a way of their own.
-    pub fn of(benchmark: Arc<dyn AnyBenchmark>) -> Self {
-        let indices = (0..benchmark.any_names().len()).collect();
-        Self { benchmark, indices, adapt: Arc::new(Table::clone), other: None }
-    }
-
-    /// The same problems, which an arm that has `key` takes from the other task instead.
+    /// Only these problems.
     #[must_use]
-    pub fn or_with_key(self, key: &'static str, other: Self) -> Self {
-        Self { other: Some((key, other.benchmark)), ..self }
-    }
-
-    /// Only these problems, with each arm's keys changed by a function.
-    #[must_use]
-    pub fn part(&self, indices: &[usize], adapt: impl Fn(&Table) -> Table + Send + Sync + 'static) -> Self {
+    pub fn part(&self, indices: &[usize]) -> Self {
         let indices = indices.iter().filter_map(|&index| self.indices.get(index).copied()).collect();
-        Self { indices, adapt: Arc::new(adapt), ..self.clone() }
+        Self { indices, ..self.clone() }
+    }
+
+    /// The same, with each arm's keys changed by a function.
+    #[must_use]
+    pub fn adapting(self, adapt: impl Fn(&Table) -> Table + Send + Sync + 'static) -> Self {
+        Self { adapt: Arc::new(adapt), ..self }
     }
 
     /// See [`Benchmark::names`].
@@ -66,9 +60,10 @@ impl Task {
 
     /// See [`Benchmark::arm`].
     pub fn arm(&self, keys: &Table, settings: &Settings) -> Result<Arm> {
-        let keys = (self.adapt)(keys);
-        let other = self.other.as_ref().filter(|other| keys.contains_key(other.0));
-        let (solver, needs) = other.map_or(&self.benchmark, |other| &other.1).clone().any_arm(&keys, settings)?;
+        let (solver, needs) = self.benchmark.clone().any_arm(&(self.adapt)(keys), settings)?;
+        if needs.lacks_answers {
+            check_without_answers(settings)?;
+        }
         Ok(Arm { needs, solver, indices: self.indices.clone() })
     }
 
@@ -86,9 +81,30 @@ impl Task {
 }
 
 impl Arm {
-    /// Searches a problem, by its index, and grades what it finds.
+    /// These settings, with the task's defaults filled in.
+    pub fn completed(&self, settings: &Settings) -> Settings {
+        let mut settings = settings.clone();
+        settings.aggregate.get_or_insert(self.needs.aggregate);
+        settings
+    }
+
+    /// Searches a problem, by its index, and grades what it finds. A checker that fails costs only the grade.
     pub async fn solve(&self, index: usize, attempt: &Attempt) -> Result<Graded> {
-        self.solver.solve(self.indices[index], attempt).await
+        let mut attempt = attempt.clone();
+        attempt.settings = self.completed(&attempt.settings);
+        let mut graded = self.solver.solve(self.indices[index], &attempt).await?;
+        graded.plan = self.plan(&graded.tree);
+        Ok(graded)
+    }
+
+    /// A row's plan, from the path of its tree.
+    pub fn plan(&self, tree: &TreeRecord) -> Vec<String> {
+        tree.path.iter().flat_map(|&id| self.solver.steps_of(&tree.nodes[id])).collect()
+    }
+
+    /// See [`Benchmark::grades_every_path`].
+    pub fn grades_every_path(&self) -> bool {
+        self.solver.grades_every_path()
     }
 
     /// See [`Benchmark::mark`].
@@ -102,18 +118,13 @@ impl Arm {
     }
 }
 
-/// A [`Benchmark`] without its types. Implement it for problems that take more than one search.
-#[allow(missing_docs, reason = "each is the method of `Benchmark` with that name")]
-pub trait AnyBenchmark: Send + Sync {
+/// Each method is that of [`Benchmark`] with the same name.
+trait AnyBenchmark: Send + Sync {
     fn any_names(&self) -> Vec<String>;
     fn any_identity(&self, index: usize) -> Option<String>;
     fn any_arm(self: Arc<Self>, keys: &Table, settings: &Settings) -> Result<(Arc<dyn Solver>, Needs)>;
-    fn any_prompts(&self) -> Vec<(String, String)> {
-        Vec::new()
-    }
-    fn any_difficulty(&self, _count: usize) -> Option<(&'static str, Vec<f64>)> {
-        None
-    }
+    fn any_prompts(&self) -> Vec<(String, String)>;
+    fn any_difficulty(&self, count: usize) -> Option<(&'static str, Vec<f64>)>;
 }
 
 impl<B: Benchmark> AnyBenchmark for B {
@@ -127,7 +138,7 @@ impl<B: Benchmark> AnyBenchmark for B {
 
     fn any_arm(self: Arc<Self>, keys: &Table, settings: &Settings) -> Result<(Arc<dyn Solver>, Needs)> {
         let (arm, needs) = self.arm(keys, settings)?;
-        Ok((Arc::new((self, arm)), needs))
+        Ok((Arc::new(BenchmarkArm { benchmark: self, arm }), needs))
     }
 
     fn any_prompts(&self) -> Vec<(String, String)> {
@@ -139,47 +150,64 @@ impl<B: Benchmark> AnyBenchmark for B {
     }
 }
 
-/// Solves an [`AnyBenchmark`]'s problems for one arm.
+/// A [`BenchmarkArm`] without its types.
 #[async_trait]
-#[allow(missing_docs, reason = "each is the method of `Arm` with that name")]
-pub trait Solver: Send + Sync {
+trait Solver: Send + Sync {
     async fn solve(&self, index: usize, attempt: &Attempt) -> Result<Graded>;
-    async fn mark(&self, _index: usize, _reply: &StoredReply<'_>) -> Result<Option<Mark>> {
-        Ok(None)
-    }
-    async fn same_answer(&self, _first: &str, _second: &str) -> Result<bool> {
-        Ok(false)
-    }
+    async fn mark(&self, index: usize, reply: &StoredReply<'_>) -> Result<Option<Mark>>;
+    async fn same_answer(&self, first: &str, second: &str) -> Result<bool>;
+    fn steps_of(&self, node: &NodeRecord) -> Vec<String>;
+    fn grades_every_path(&self) -> bool;
+}
+
+struct BenchmarkArm<B: Benchmark> {
+    benchmark: Arc<B>,
+    arm: B::Arm,
 }
 
 #[async_trait]
-impl<B: Benchmark> Solver for (Arc<B>, B::Arm) {
+impl<B: Benchmark> Solver for BenchmarkArm<B> {
     async fn solve(&self, index: usize, attempt: &Attempt) -> Result<Graded> {
-        let (benchmark, arm) = self;
+        let Self { benchmark, arm } = self;
         let problem = benchmark.problem(index, arm, attempt).await?;
-        let mut outcome = attempt.search(&problem).await?;
-        benchmark.hand_in(&mut outcome);
-        let mut verdicts = Verdicts::new();
-        for ends in Verdicts::wanted(&outcome) {
-            let grades: Vec<_> =
-                ends.iter().map(|&end| benchmark.grade(index, &problem, Way::new(&outcome.tree, end))).collect();
-            verdicts.add(ends, futures::future::try_join_all(grades).await?);
+        let mut outcome = problem.search_in(attempt).await?;
+        if !benchmark.grades_every_path() {
+            outcome.candidates.clear();
+            outcome.interim.clear();
         }
-        let record = || {
-            let (state, action) = (|it: &_| problem.show_state(it), |it: &_| problem.show_action(it));
-            Graded::new(&outcome, attempt.settings.backup, &verdicts, state, action)
+        let grade = |end: NodeId| {
+            let grading = benchmark.grade(index, &problem, Way::new(&outcome.tree, end));
+            let path = Way::new(&outcome.tree, end);
+            async move {
+                let is_right = grading.await?;
+                Ok::<_, crate::Error>(Grade { is_right, counts: benchmark.measure(index, path, is_right)? })
+            }
         };
+        let (grades, error) = match Grades::of(&outcome, grade).await {
+            Ok(grades) => (grades, None),
+            Err(error) => (Grades::default(), Some(error.to_string())),
+        };
+        let record = || problem.record(&outcome, attempt.settings.backup, &grades);
         let is_pool = attempt.settings.algorithm.traits().paths == Paths::Independent
             && attempt.settings.lookahead.is_none()
-            && !problem.learns_from_paths();
-        Ok(Graded { is_pool, ..benchmark.conclude(index, &problem, &outcome, record)? })
+            && problem.has_independent_paths()
+            && benchmark.grades_every_path();
+        Ok(Graded { is_pool, error, ..benchmark.conclude(index, &problem, &outcome, record)? })
     }
 
     async fn mark(&self, index: usize, reply: &StoredReply<'_>) -> Result<Option<Mark>> {
-        self.0.mark(index, &self.1, reply).await
+        self.benchmark.mark(index, &self.arm, reply).await
     }
 
     async fn same_answer(&self, first: &str, second: &str) -> Result<bool> {
-        self.0.same_answer(first, second).await
+        self.benchmark.same_answer(first, second).await
+    }
+
+    fn steps_of(&self, node: &NodeRecord) -> Vec<String> {
+        self.benchmark.steps_of(node)
+    }
+
+    fn grades_every_path(&self) -> bool {
+        self.benchmark.grades_every_path()
     }
 }

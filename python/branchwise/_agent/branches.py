@@ -2,40 +2,38 @@
 
 from __future__ import annotations
 
-import asyncio
-import copy
-import functools
 import hashlib
 import json
 import typing
-import weakref
-from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from .._core.calls import call_soon, number
+from .._core.calls import call_soon, number, resolved, verdict
 from .._core.futures import hook_loop, to_json
 from .._errors import InputError
+from .._search.copies import Branching, Copies, Moment, Move
 from .._search.environment import EnvProblem
 from .._search.fingerprint import fingerprint
-from .environment import Branching, Environment, defines
-from .gymnasium import BrokenEnvironmentError, Stepped
+from .environment import Environment, defines
+from .gymnasium import Stepped
 from .tools import Tool, as_text
 
 _EFFECTS: dict[str, Any] = {"stateless": "read_only", "never": "irreversible"}
 
 
-@dataclass(frozen=True)
-class _Made:
-    """A call, and what came of it."""
-
+class _Call(NamedTuple):
     tool: str
     arguments: str
-    result: str
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True)
+class _Result:
+    text: str
+    has_failed: bool
+
+
+@dataclass(frozen=True, eq=False)
 class Place:
     """Where an environment stands, and what it says of itself there."""
 
@@ -43,24 +41,47 @@ class Place:
     opening: str
     progress: float
     choices: str
-    calls: tuple[_Made, ...]
-    # Under "replay", the first call from here takes it away.
-    environment: Environment | None
+    moment: Moment
+
+
+@dataclass(frozen=True)
+class Observation:
+    """What came of a call.
+
+    Attributes:
+        text: What the model is told.
+        has_failed: That is an exception.
+        by_chance: The call drew from a chance that was not the episode's own.
+        ends: The episode is over.
+        place: Where it stands now, if that is somewhere else.
+    """
+
+    text: str
+    has_failed: bool
+    by_chance: bool
+    ends: bool = False
+    place: Place | None = None
 
 
 class Branches:
-    """The places of one environment."""
+    """The places of one environment. Each call runs on a thread, from which it waits for async methods."""
 
     def __init__(self, environment: Environment | EnvProblem) -> None:
+        advice = "make that in reset(), and use branching='replay' or 'never'"
         if isinstance(environment, EnvProblem):
             environment = Stepped(environment)
+            advice = "use mode='replay'"
         if not isinstance(environment, Environment):
             raise InputError(f"expected an instance of a subclass of branchwise.Environment, not {environment!r:.80}")
         if environment.branching not in (kinds := typing.get_args(Branching)):
             raise InputError(f"branching must be one of {', '.join(kinds)}, not {environment.branching!r:.80}")
-        self._original, self._loop = environment, hook_loop()
-        self.goal, self.branching = environment.goal, environment.branching
-        self.has_verifier, self.has_grade = defines(environment, "progress"), defines(environment, "grade")
+        self.goal = environment.goal
+        self.branching = environment.branching
+        self.has_verifier = defines(environment, "progress")
+        self.has_grade = defines(environment, "grade")
+        self._original = environment
+        self._loop = hook_loop()
+        self._copies = Copies(self.branching, self._begin, self._use, advice, reuses=True, shown=lambda made: made.text)
         self._declared = {name: tool._declare() for name, tool in self._tools(environment).items()}
         for name, declared in self._declared.items():
             if declared.takes_workspace:
@@ -68,104 +89,79 @@ class Branches:
         self.declarations = [declared.to_json() for declared in self._declared.values()]
 
     def reset(self) -> Future[Place]:
-        return call_soon(self._loop, self._reset, (), _unchanged)
+        return call_soon(self._loop, self._reset, ())
 
-    def call(self, place: Place, tool: str, arguments: str) -> Future[tuple[str, bool, bool, Place | None]]:
-        """What the model is told, whether that is an exception, whether the episode is over, and any new place."""
-        return call_soon(self._loop, self._call, (place, tool, arguments), _unchanged)
+    def call(self, place: Place, tool: str, arguments: str, chance: int | None) -> Future[Observation]:
+        """With `chance`, the call is only imagined, and draws from that."""
+        return call_soon(self._loop, self._call, (place, _Call(tool, arguments), chance))
 
     def grade(self, place: Place, answer: str | None) -> Future[bool]:
-        return call_soon(self._loop, self._grade, (place, answer), _unchanged)
+        return call_soon(self._loop, self._grade, (place, answer))
 
-    async def _reset(self) -> Place:
-        environment, opening = await self._begin()
-        return await self._arrive(environment, opening, ())
+    def _reset(self) -> Place:
+        environment, opening = self._begin()
+        return self._arrive(environment, Moment(opening))
 
-    async def _call(self, place: Place, tool: str, arguments: str) -> tuple[str, bool, bool, Place | None]:
-        environment, only_reads = await self._enter(place), self._declared[tool].tool.effect == "read_only"
-        try:
-            result, failed = await self._use(environment, tool, arguments), False
-        except BrokenEnvironmentError:
-            raise
-        except Exception as error:
-            result, failed = f"{type(error).__name__}: {error}", True
-        ended = bool(environment.ended)
+    def _call(self, place: Place, call: _Call, chance: int | None) -> Observation:
+        environment = self._copies.enter(place.moment)
+        move = self._copies.move(environment, call, chance)
+        seen = Observation(move.result.text, move.result.has_failed, by_chance=move.chance is not None)
         # A call that failed may have changed something. Only a real environment has to live with that.
-        if failed and self.branching != "never":
-            return result, True, False, None
-        if only_reads:
-            self._leave(place, environment)
-            return result, failed, ended, None
-        calls = (*place.calls, _Made(tool, arguments, result))
-        return result, failed, ended, await self._arrive(environment, place.opening, calls)
+        if seen.has_failed and self.branching != "never":
+            self._copies.drop(environment)
+            return seen
+        seen = replace(seen, ends=bool(environment.ended))
+        if self._declared[call.tool].tool.effect != "read_only":
+            moment = place.moment.after(Move(call, seen.text, move.chance))
+            return replace(seen, place=self._arrive(environment, moment))
+        if seen.by_chance:
+            self._copies.drop(environment)
+        else:
+            self._copies.keep(environment, place.moment)
+        return seen
 
-    async def _grade(self, place: Place, answer: str | None) -> bool:
+    def _grade(self, place: Place, answer: str | None) -> bool:
         if not self.has_grade:
             return place.progress >= 1
-        verdict = await self._run((await self._enter(place)).grade, answer)
-        if verdict not in (True, False):
-            raise InputError(f"grade() must return True or False, not {verdict!r:.80}")
-        return bool(verdict)
+        environment = self._copies.enter(place.moment)
+        try:
+            return verdict(resolved(environment.grade(answer)))
+        finally:
+            self._copies.drop(environment)
 
-    async def _begin(self) -> tuple[Environment, str]:
+    def _begin(self) -> tuple[Environment, str]:
         is_copied = self.branching in ("snapshot", "replay")
-        environment = await self._copy(self._original) if is_copied else self._original
+        environment = self._copies.copy(self._original) if is_copied else self._original
         environment.ended = False
-        opening = await self._run(environment.reset)
-        if self.branching == "replay" and defines(environment, "close"):
-            # The finalizer cannot hold the environment, so it gets a twin that shares its attributes.
-            twin = object.__new__(type(environment))
-            twin.__dict__ = environment.__dict__
-            weakref.finalize(environment, twin.close)
+        opening = resolved(environment.reset())
         return environment, "" if opening is None else as_text(opening)
 
-    async def _enter(self, place: Place) -> Environment:
-        """An environment at a place, which the caller may change."""
-        if self.branching == "snapshot" and place.environment is not None:
-            return await self._copy(place.environment)
-        if self.branching == "stateless":
-            # A copy, so that a call that ends one branch does not end the others.
-            return copy.copy(self._original)
-        if self.branching == "never":
-            return self._original
-        environment, place.environment = place.environment, None
-        if environment is None:
-            environment, opening = await self._begin()
-            results = [await self._use(environment, made.tool, made.arguments) for made in place.calls]
-            if [opening, *results] != [place.opening, *(made.result for made in place.calls)]:
-                raise InputError("the same calls gave other results when replayed: seed it, or use branching='never'")
-        return environment
-
-    def _leave(self, place: Place, unchanged: Environment) -> None:
-        if self.branching == "replay":
-            place.environment = unchanged
-
-    async def _arrive(self, environment: Environment, opening: str, calls: tuple[_Made, ...]) -> Place:
-        progress = number(await self._run(environment.progress), "the result of progress()")
-        if not 0 <= progress <= 1:
-            raise InputError(f"progress() must be from 0 to 1, not {progress}")
-        key = await self._run(environment.key)
-        state = repr(calls) if key is None else fingerprint(key)
-        digest = hashlib.sha256(ascii((type(environment).__name__, opening, state, progress)).encode()).hexdigest()
-        return Place(digest, opening, progress, to_json(await self._run(environment.choices)), calls, environment)
-
-    async def _use(self, environment: Environment, tool: str, arguments: str) -> str:
-        typed = self._declared[tool].parameters.typed(json.loads(arguments))
-        return as_text(await self._run(functools.partial(self._tools(environment)[tool].function, **typed)))
-
-    async def _copy(self, environment: Environment) -> Environment:
+    def _use(self, environment: Environment, call: _Call) -> _Result:
         try:
-            return typing.cast(Environment, await self._run(copy.deepcopy, environment))
-        except TypeError as error:
-            advice = "make that in reset(), and use branching='replay' or 'never'"
-            raise InputError(f"the environment cannot be copied ({error}): {advice}") from None
+            arguments = self._declared[call.tool].parameters.typed(json.loads(call.arguments))
+            result = resolved(self._tools(environment)[call.tool].function(**arguments))
+            return _Result(as_text(result), has_failed=False)
+        except CancelledError:
+            raise
+        except Exception as error:
+            return _Result(f"{type(error).__name__}: {error}", has_failed=True)
 
-    async def _run(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return await asyncio.wrap_future(call_soon(self._loop, function, arguments, _unchanged))
+    def _arrive(self, environment: Environment, moment: Moment) -> Place:
+        try:
+            progress = number(resolved(environment.progress()), "the result of progress()")
+            if not 0 <= progress <= 1:
+                raise InputError(f"progress() must be from 0 to 1, not {progress}")
+            key = resolved(environment.key())
+            state = _spelt(moment.moves) if key is None else fingerprint(key)
+            choices = to_json(resolved(environment.choices()))
+        finally:
+            self._copies.keep(environment, moment)
+        identity = ascii((type(environment).__name__, moment.opening, state, progress))
+        return Place(hashlib.sha256(identity.encode()).hexdigest(), moment.opening, progress, choices, moment)
 
     def _tools(self, environment: Environment) -> dict[str, Tool]:
         effect = _EFFECTS.get(self.branching, "reversible")
-        listed = [it if isinstance(it, Tool) else Tool(it) for it in environment.tools()]
+        listed = [tool if isinstance(tool, Tool) else Tool(tool) for tool in environment.tools()]
         listed = [replace(tool, effect=tool.effect or effect) for tool in listed]
         tools = {tool._name(): tool for tool in listed}
         if len(tools) < len(listed):
@@ -175,5 +171,17 @@ class Branches:
         return tools
 
 
-def _unchanged(value: Any) -> Any:
-    return value
+@dataclass(frozen=True)
+class _Made:
+    """Stored journals have digests of how this is printed."""
+
+    tool: str
+    arguments: str
+    result: str
+
+
+def _spelt(moves: tuple[Move, ...]) -> str:
+    """What tells a state from others, where the environment has no `key`."""
+    calls = repr(tuple(_Made(move.action.tool, move.action.arguments, move.result) for move in moves))
+    # Two draws that show the same may have changed what is not shown.
+    return calls + "".join(f" {move.chance}" for move in moves if move.chance is not None)

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
+from .._search.copies import Branching
 from .tools import Tool
-
-Branching = Literal["snapshot", "replay", "stateless", "never"]
 
 
 class Environment:
@@ -20,15 +19,16 @@ class Environment:
     Attributes:
         goal: The task, in words.
         id: Its name in an experiment.
-        branching: How a search tries several calls from one place. "snapshot" deep-copies the environment for each
+        branching: How a search tries several calls from one place. "never" is for the real thing: no call is taken
+            back. Any other is your word that its tools change nothing outside it. "snapshot" deep-copies it for each
             call. "replay" resets a new copy and repeats the calls, so make what cannot be copied in `reset`.
-            "stateless" is for tools that change nothing. "never" is for the real thing: no call is taken back.
+            "stateless" is for tools that change nothing. A copy draws its own chance.
         ended: A tool sets it to end the episode.
     """
 
     goal: str = ""
     id: Any = None
-    branching: Branching = "snapshot"
+    branching: Branching = "never"
     ended: bool = False
 
     def reset(self) -> str | Awaitable[str | None] | None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import _native
+from .._errors import InputError
 from .._report import Report
 
 
@@ -30,8 +31,8 @@ class AgentResult:
     """How an agent's run ended, and its best state. A notebook draws its searches.
 
     Attributes:
-        stop: One of verified, answered, already_passing, steps, tokens, seconds, cycle, exhausted, needs_approval and
-            unknown_outcome.
+        stop: One of verified, answered, already_passing, steps, tokens, seconds, cycle, exhausted, needs_approval,
+            unknown_outcome and error.
         answer: What it answered, where there is no verifier.
         diff: What the best state changes, as a unified diff.
         deleted: The files that it deletes.
@@ -47,42 +48,51 @@ class AgentResult:
         plans: Each plan that was made.
         transitions: How often each tool was followed by each other one.
         suggested_tools: Fused tools that would have saved at least three steps.
+        error: Among the results of `agents`, the exception that ended this run.
     """
 
     stop: str
-    answer: str | None
-    diff: str
-    deleted: list[str]
-    applied: bool
-    verifier_output: str
-    steps: int
-    refused: int
-    tokens_distinct: int
-    question: Question | None
-    folder: Path | None
-    turns: list[dict[str, Any]] = field(repr=False)
-    reflections: list[str] = field(repr=False)
-    plans: list[list[dict[str, Any]]] = field(repr=False)
-    transitions: dict[str, dict[str, int]] = field(repr=False)
-    suggested_tools: list[str] = field(repr=False)
-    _finished: _native.Finished = field(repr=False)
+    answer: str | None = None
+    diff: str = ""
+    deleted: list[str] = field(default_factory=list)
+    applied: bool = False
+    verifier_output: str = ""
+    steps: int = 0
+    refused: int = 0
+    tokens_distinct: int = 0
+    question: Question | None = None
+    folder: Path | None = None
+    turns: list[dict[str, Any]] = field(default_factory=list, repr=False)
+    reflections: list[str] = field(default_factory=list, repr=False)
+    plans: list[list[dict[str, Any]]] = field(default_factory=list, repr=False)
+    transitions: dict[str, dict[str, int]] = field(default_factory=dict, repr=False)
+    suggested_tools: list[str] = field(default_factory=list, repr=False)
+    error: BaseException | None = None
+    _finished: _native.Finished | None = field(default=None, repr=False)
 
     @classmethod
-    def _of(cls, finished: _native.Finished) -> AgentResult:
-        fields = {"answer": None} | json.loads(finished.outcome())
+    def _of(cls, finished: _native.Finished | BaseException) -> AgentResult:
+        if isinstance(finished, BaseException):
+            return cls("error", error=finished)
+        fields = json.loads(finished.outcome())
         fields["question"] = fields["question"] and Question(**fields["question"])
         fields["folder"] = Path(fields["folder"]) if fields["folder"] else None
         return cls(**fields, _finished=finished)
 
     def apply(self) -> None:
         """Write a finished diff to the workspace, whole or not at all, unless one of its files has changed."""
-        self._finished.apply()
+        self._outcome().apply()
         self.applied = self.stop != "already_passing"
 
     def undo(self) -> None:
         """Take the applied diff back, whole or not at all, unless one of its files has changed since."""
-        self._finished.undo()
+        self._outcome().undo()
         self.applied = False
+
+    def _outcome(self) -> _native.Finished:
+        if self._finished is None:
+            raise InputError(f"this run has no diff: it failed with {self.error!r}")
+        return self._finished
 
     def _repr_html_(self) -> str | None:
         page = self.folder and self.folder / "report.html"

@@ -12,10 +12,10 @@ from typing import Any, Literal
 
 from .. import _native
 from .._core.calls import call_soon
-from .._core.defaults import AGENT, WORKER
+from .._core.defaults import AGENT, FOLDER, WORKER
 from .._core.futures import hook_loop, refuse_in_hook, to_json, wait
 from .._engine.engine import Engine
-from .._errors import InputError
+from .._errors import InputError, check_errors_option, raise_any_failure
 from .._search.algorithms import Algorithm
 from .._search.definition import Definition
 from .._search.environment import EnvProblem
@@ -73,7 +73,7 @@ def agent(
     protect: Sequence[str] | None = None,
     with_secrets: Sequence[str] = (),
     read: Sequence[str | os.PathLike[str]] = (),
-    unconfined: bool = AGENT["unconfined"],
+    unconfined: bool = FOLDER["unconfined"],
     limits: Mapping[str, float] | None = None,
     docs: str | os.PathLike[str] | None = None,
     memory: str | os.PathLike[str] | None = None,
@@ -121,12 +121,20 @@ def agent(
         out: The folder of the journal, which is resumed if it has one. Without a workspace, the default is none.
         seed: Fixes the sampling.
     """
-    options = {key: it for key, it in locals().items() if key not in ("goal", "engine")}
-    return _run([goal], engine, options, outs=[out], concurrency=1)[0]
+    options = {key: value for key, value in locals().items() if key not in ("goal", "engine")}
+    [result] = _run([goal], engine, options, outs=[out], concurrency=1)
+    if result.error is not None:
+        raise result.error
+    return result
 
 
 def agents(
-    goals: Iterable[str | Environment], engine: Engine, *, concurrency: int = 64, **options: Any
+    goals: Iterable[str | Environment],
+    engine: Engine,
+    *,
+    concurrency: int = 64,
+    errors: Literal["raise", "keep"] = "raise",
+    **options: Any,
 ) -> list[AgentResult]:
     """Pursue many goals at once, in the same batches.
 
@@ -134,16 +142,26 @@ def agents(
         goals: Each is a task in words, or an `Environment` that has a `goal`.
         engine: The model.
         concurrency: The most agents at work at one time.
+        errors: After all have ended, "raise" a `SearchError` with all the results if some failed, or "keep" those.
+            If all failed, "raise" raises the first one's own exception.
         **options: Those of `agent`. The journals are in the folders 0, 1 and so on under `out`.
     """
     if isinstance(goals, str) or not isinstance(goals, Iterable) or concurrency < 1:
         raise InputError("expected agents([goal, ...], engine), and a concurrency of at least 1")
-    listed, parameters = list(goals), inspect.signature(agent).parameters
-    defaults = {name: it.default for name, it in parameters.items() if it.kind is it.KEYWORD_ONLY}
+    check_errors_option(errors)
+    listed = list(goals)
+    parameters = inspect.signature(agent).parameters.values()
+    defaults = {option.name: option.default for option in parameters if option.kind is option.KEYWORD_ONLY}
     if unknown := [name for name in options if name not in defaults]:
         raise InputError(f"agents() has no option `{unknown[0]}`")
     outs = [options.get("out") and Path(options["out"], str(index)) for index in range(len(listed))]
-    return _run(listed, engine, defaults | options, outs, concurrency)
+    results = _run(listed, engine, defaults | options, outs, concurrency)
+    if errors == "raise":
+        failures = [result.error for result in results if result.error is not None]
+        if failures and len(failures) == len(results):
+            raise failures[0]
+        raise_any_failure([f"goal {index}" for index in range(len(results))], results)
+    return results
 
 
 def _run(
@@ -156,8 +174,9 @@ def _run(
     if options["verify"] == "" or options["workspace"] == "":
         raise InputError("the workspace and the verifier's command cannot be empty")
     models = _name_models(options)
-    settings = {key: it for key, it in options.items() if it is not None}
-    jobs, real = [], set()
+    settings = {key: value for key, value in options.items() if value is not None}
+    jobs = []
+    real = set()
     for goal, out in zip(goals, outs, strict=True):
         if shared is not None and not isinstance(goal, str):
             raise InputError("with `environment`, the goal must be a text")
@@ -172,22 +191,24 @@ def _run(
     crew = (
         engine._model,
         models,
-        [(it if isinstance(it, Tool) else Tool(it))._native() for it in functions],
+        [(tool if isinstance(tool, Tool) else Tool(tool))._native() for tool in functions],
         supervisor and _ask(supervisor),
     )
     finished = wait(_native.run_agents, jobs, search and Definition.of_instance(search), crew, concurrency)
-    return [AgentResult._of(it) for it in finished]
+    return list(map(AgentResult._of, finished))
 
 
 def _name_models(options: dict[str, Any]) -> dict[str, _native.Model]:
     """Puts names in the place of the judge's and the workers' engines, and gives the models by those names."""
-    models, workers = {}, {}
+    models = {}
+    workers = {}
     if isinstance(options["judge"], Engine):
-        models["judge"], options["judge"] = options["judge"]._model, {"model": "judge"}
+        models["judge"] = options["judge"]._model
+        options["judge"] = {"model": "judge"}
     for name, worker in (options["workers"] or {}).items():
         if not isinstance(worker, Worker) or not isinstance(worker.engine, Engine | None):
             raise InputError(f"workers: `{name}` must be a branchwise.Worker, with an Engine or none")
-        workers[name] = {key: it for key, it in vars(worker).items() if key != "engine"}
+        workers[name] = {key: value for key, value in vars(worker).items() if key != "engine"}
         if worker.engine is not None:
             workers[name]["model"] = f"of {name}"
             models[f"of {name}"] = worker.engine._model

@@ -29,14 +29,20 @@ class Traits(NamedTuple):
     """What is true of a task's problems."""
 
     all_graded: bool
+    any_answers: bool
     any_keys: bool
     any_sampled: bool
     any_environment: bool
 
 
+# Problems of the user's own, some of a built-in task's, or environments.
+Loaded = tuple[list[str], list[Problem], Traits] | tuple[_native.BuiltIn, list[int]] | tuple[list[str], list[Branches]]
+
+
 def problems_of(entry: str, base: Path, options: dict[str, Any]) -> tuple[list[str], list[Any]]:
     """The names and the problems or environments that `module:name` gives."""
-    found, arguments = find(entry, base), dict(options)
+    found = find(entry, base)
+    arguments = dict(options)
     if arguments and not callable(found):
         raise InputError(f"{entry} is no function, so it takes no options")
     if inspect.isfunction(found) and "folder" in inspect.signature(found).parameters:
@@ -45,27 +51,30 @@ def problems_of(entry: str, base: Path, options: dict[str, Any]) -> tuple[list[s
     with files.watching():
         given = found(**arguments) if callable(found) else found
         listed = list(given) if isinstance(given, Iterable) and not isinstance(given, Problem) else [given]
-    if not all(isinstance(it, Environment) for it in listed):
+    if not all(isinstance(item, Environment) for item in listed):
         check_problems(listed)
     for path in files.inputs():
         _native.note_file(path)
     return names_of(listed), listed
 
 
-def load(
-    entry: str, base: Path, options: str
-) -> tuple[list[str], list[Problem], Traits] | tuple[_native.BuiltIn, list[int]] | tuple[list[str], list[Branches]]:
-    """The names and problems that `module:name` gives, or its environments, or a built-in task and some problems."""
-    names, listed = problems_of(entry, base, json.loads(options))
+def load(entry: str, base: Path, options: str) -> Loaded:
+    """What `module:name` gives."""
+    return as_loaded(entry, *problems_of(entry, base, json.loads(options)))
+
+
+def as_loaded(source: str, names: list[str], listed: list[Any]) -> Loaded:
+    """Problems or environments, as the native module takes them. Errors call them `source`."""
     if listed and isinstance(listed[0], Environment):
-        return names, [_graded(entry, Branches(environment)) for environment in listed]
-    problems = [it for it in listed if isinstance(it, Problem)]
-    if built_in := [it for it in listed if isinstance(it, BuiltInProblem)]:
-        if problems or any(it._task is not built_in[0]._task for it in built_in):
-            raise InputError(f"{entry} must give either problems of your own, or those of one call of tasks.load")
-        return built_in[0]._task, [it._index for it in built_in]
+        return names, [_graded(source, Branches(environment)) for environment in listed]
+    problems = [problem for problem in listed if isinstance(problem, Problem)]
+    if built_in := [problem for problem in listed if isinstance(problem, BuiltInProblem)]:
+        if problems or any(problem._task is not built_in[0]._task for problem in built_in):
+            raise InputError(f"{source} must give either problems of your own, or those of one call of tasks.load")
+        return built_in[0]._task, [problem._index for problem in built_in]
     traits = Traits(
         all_graded=all(overrides(problem, "grade") for problem in problems),
+        any_answers=any(overrides(problem, "answer") for problem in problems),
         any_keys=any(overrides(problem, "key") for problem in problems),
         any_sampled=any(problem.sampled_actions for problem in problems),
         any_environment=any(isinstance(problem, EnvProblem) for problem in problems),
@@ -89,14 +98,23 @@ def algorithm(entry: str, base: Path) -> Definition:
 
 def reward_function(entry: str, base: Path) -> Callable[..., Future[float]]:
     """The function that `module:name` is, in a form that returns a future."""
-    found, loop = find(entry, base), hook_loop()
+    found = find(entry, base)
+    loop = hook_loop()
     if not callable(found):
         raise InputError(f"{entry} is no function")
     return lambda *arguments: call_soon(loop, found, arguments, lambda value: number(value, f"the result of {entry}"))
 
 
 def driver(problem: Problem, main_model: str, uniform: bool, weights: dict[str, float], options: str) -> Driver:
-    return Driver(problem, hook_loop(), False, main_model, uniform, weights, json.loads(options), FilesOpened())
+    return Driver(
+        problem,
+        hook_loop(),
+        main_model=main_model,
+        ignore_priors=uniform,
+        weights=weights,
+        options=json.loads(options),
+        files=FilesOpened(),
+    )
 
 
 def describe(error: BaseException) -> str:

@@ -110,6 +110,10 @@ class CandidateRecord:
 
     Attributes:
         party: A number that those with equal answers share.
+        ending: "goal" or "finished". Trees of earlier releases have none.
+        merit: The part of its return that decides, where the rest only breaks ties.
+        tie_break: That rest.
+        counts: What the task counts of it.
     """
 
     path: list[int]
@@ -119,6 +123,10 @@ class CandidateRecord:
     right: bool
     weight: float | None = None
     party: int | None = None
+    ending: str | None = None
+    merit: float | None = None
+    tie_break: float | None = None
+    counts: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,6 +142,8 @@ class TreeRecord:
         nodes: The root first, and a parent before its children.
         backups: In order: the iteration, the leaf, and the returns from the leaf upwards.
         partial: Only the chosen path and the actions beside it were kept.
+        recommended: The algorithm itself named the answer, so `select` had no say.
+        stepwise: Its one path was chosen step by step, by several searches.
     """
 
     format: int
@@ -147,6 +157,8 @@ class TreeRecord:
     nodes: list[NodeRecord] = field(repr=False)
     backups: list[list[Any]] = field(repr=False)
     partial: bool = False
+    recommended: bool = False
+    stepwise: bool = False
 
 
 def read_trees(folder: Path) -> Iterator[TreeRecord]:
@@ -180,7 +192,8 @@ class _Lines:
         return [token for line in self._chain(last) for token in line["token_ids"]]
 
     def messages(self, last: str, turns: list[tuple[str, int]]) -> list[tuple[str, str]]:
-        rest, messages = self.text(last).encode(), []
+        rest = self.text(last).encode()
+        messages = []
         for role, length in turns:
             rest = rest.removeprefix(f"[{role}]\n".encode())
             messages.append((role, rest[:length].decode()))

@@ -60,13 +60,13 @@ def run(
     """
     refuse_in_hook("run()", "call it from outside the search")
     path, table = (None, experiment) if isinstance(experiment, Mapping) else (experiment, {})
-    return run_native(path, to_json(table), list(_assignments(overrides or {})), out, shard, progress)
+    return run_checked(
+        _native.Experiment(path, to_json(table), list(_assignments(overrides or {}))), out, shard, progress
+    )
 
 
-def run_native(
-    path: str | os.PathLike[str] | None,
-    table: str,
-    overrides: list[str],
+def run_checked(
+    experiment: _native.Experiment,
     out: str | os.PathLike[str] | None,
     shard: str | None,
     progress: bool | None,
@@ -80,7 +80,7 @@ def run_native(
             else:
                 bars.append(stack.enter_context(progress_bar(total, progress)))
 
-        return _parse(wait(_native.run, path, table, overrides, out, shard, on_progress))
+        return _parse(wait(_native.run, experiment, out, shard, on_progress))
 
 
 def regrade(

@@ -40,7 +40,8 @@ def export(
     if format not in FORMATS:
         raise InputError(f"the format must be one of {', '.join(FORMATS)}, not {format!r}")
     run = run if isinstance(run, Run) else load_run(run)
-    arms, path = _chosen_arms(run, arm), Path(os.path.realpath(out))
+    arms = _chosen_arms(run, arm)
+    path = Path(os.path.realpath(out))
     try:
         _check_replaceable(path, out)
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -79,10 +80,10 @@ def _is_export(path: Path) -> bool:
 
 
 def _rows(run: Run, format: str, arms: set[str]) -> Iterator[Row]:
-    solved = {(row["arm"], row["problem"], row["seed"]): row["solved"] for row in run.rows}
+    solved = {(row["arm"], row["problem"], row["seed"]): row["solved"] for row in run.rows if not row.get("error")}
     for tree in run.trees():
         key = (tree.arm, tree.problem, tree.seed)
-        # A tree without a row is what a kill left behind.
+        # A tree without a row is what a kill left behind. One whose grader failed has no labels.
         if tree.arm in arms and key in solved:
             rows = FORMATS[format](Outcomes(tree, solved.pop(key)), steps_of(tree))
             for row in {json.dumps(row): row for row in rows}.values():
@@ -91,7 +92,9 @@ def _rows(run: Run, format: str, arms: set[str]) -> Iterator[Row]:
 
 def _write_draft(rows: Iterator[Row], draft: IO[str]) -> tuple[int, bool]:
     """Gives the number of rows, and whether all have token ids of one model. A trainer cannot use a mixture."""
-    count, models, all_have_tokens = 0, set(), True
+    count = 0
+    models = set()
+    all_have_tokens = True
     for row in rows:
         draft.write(json.dumps(row) + "\n")
         count += 1

@@ -2,39 +2,24 @@
 
 from __future__ import annotations
 
-import argparse
 import os
 import sys
 import time
 from pathlib import Path
 
-from .._experiment.commands import run_command
 from .experiment import Experiment
 from .rounds import Learning
 from .settings import Table
 
 
-def main(arguments: list[str]) -> int:
-    """Run the arguments that follow `branchwise learn`, and return the exit status."""
-    parser = argparse.ArgumentParser(
-        prog="branchwise learn", description="Train a model in rounds of search and training", allow_abbrev=False
-    )
-    parser.add_argument("experiment", metavar="EXPERIMENT", help="a file with [learn], or a bundled experiment's name")
-    parser.add_argument(
-        "--out", type=Path, metavar="DIR", help="resumed if it holds a run [default: an unfinished or new one in runs/]"
-    )
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="override a setting")
-    return run_command(parser, arguments, _learn)
-
-
-def _learn(options: argparse.Namespace) -> int:
+def learn_command(experiment: str, out: str | None, set: list[str]) -> int:
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     started = time.monotonic()
 
     def say(text: str) -> None:
         print(f"{time.monotonic() - started:.0f} s: {text}", file=sys.stderr, flush=True)
 
-    learned = Learning(Experiment(options.experiment, {}, options.set), None, say).run(options.out)
+    learned = Learning(Experiment(experiment, {}, set), None, say).run(None if out is None else Path(out))
     print(_table({"task": learned.curve} | {f"tests/{name}": rows for name, rows in learned.tests.items()}))
     if learned.adapter is None:
         print("Nothing was learned: no search found anything to train on", file=sys.stderr)
@@ -50,7 +35,8 @@ def _table(tests: dict[str, list[Table]]) -> str:
         for row in rows:
             low, high = row["interval"]
             number = "" if row["round"] is None else str(row["round"] or "untrained")
-            solved, accuracy = f"{row['solved']}/{row['problems']}", f"{row['accuracy']:.0%} [{low:.0%}, {high:.0%}]"
+            solved = f"{row['solved']}/{row['problems']}"
+            accuracy = f"{row['accuracy']:.0%} [{low:.0%}, {high:.0%}]"
             last = str(row["counts"].get("hallucinations", "")) if has_calls else f"{row['expansions']:.1f}"
             lines.append([name, row["arm"], number, solved, accuracy, last])
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]

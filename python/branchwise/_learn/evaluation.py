@@ -33,7 +33,7 @@ class Evaluation:
         arms = []
         for arm in self.arms:
             if _uses_model(arm):
-                arms.append((arm if number else without_value(arm)) | {"name": f"{name_of(arm)}[round={number}]"})
+                arms.append((arm if number else without_value(arm)) | {"name": f"{arm['name']}[round={number}]"})
             elif number == 0:
                 arms.append(arm)
         return experiment.whole.changed(task=self.task, arm=arms).with_adapter(adapter)
@@ -41,15 +41,17 @@ class Evaluation:
 
 def evaluations(experiment: Experiment) -> tuple[list[Evaluation], list[str]]:
     """`[task]` and then the further tests, and the names of those that are left out for want of their data."""
-    arms, settings = experiment.table["arm"], experiment.settings
-    listed, left_out = [Evaluation(None, experiment.table["task"], arms)], []
+    arms = [part for arm in experiment.table["arm"] for part in experiment.named(arm)]
+    settings = experiment.settings
+    listed = [Evaluation(None, experiment.table["task"], arms)]
+    left_out = []
     for name, test in settings.tests.items():
-        if unknown := set(test.arms or ()) - set(map(name_of, arms)):
+        if unknown := set(test.arms or ()) - {arm["name"] for arm in arms}:
             raise InputError(f"learn.tests.{name}.arms: no arm is named `{min(unknown)}`")
         if settings.data is None and DATA in json.dumps(test.task):
             left_out.append(name)
             continue
-        chosen = [arm | test.arm for arm in arms if test.arms is None or name_of(arm) in test.arms]
+        chosen = [arm | test.arm for arm in arms if test.arms is None or arm["name"] in test.arms]
         listed.append(Evaluation(name, experiment.task_with(test.task), chosen))
     for evaluation in listed:
         if not any(map(_uses_model, evaluation.arms)):
@@ -57,16 +59,11 @@ def evaluations(experiment: Experiment) -> tuple[list[Evaluation], list[str]]:
     return listed, left_out
 
 
-def name_of(arm: Table) -> str:
-    algorithm = arm.get("algorithm", "mcts")
-    return str(arm.get("name") or (algorithm if isinstance(algorithm, str) else "search"))
-
-
 def _uses_model(arm: Table) -> bool:
     def names_it(value: object) -> bool:
-        return any(str(it).lower() == "model" for it in (value if isinstance(value, list) else [value]))
+        return any(str(item).lower() == "model" for item in (value if isinstance(value, list) else [value]))
 
-    has_no_writer = arm.get("call") in ("first", "recorded")
+    has_no_writer = arm.get("call") in ("first", "recorded") or "solution" in arm
     keys = [arm.get("policy", "model"), arm.get("value"), arm.get("world_model")]
     return not has_no_writer and any(map(names_it, keys))
 
@@ -80,5 +77,5 @@ def results(run: Run) -> list[Table]:
         own = [row for row in run.rows if row["arm"] == arm["name"]]
         row = {"arm": stem + swept, "round": int(number) if number else None}
         row |= {key: arm.get(key) for key in ("solved", "problems", "accuracy", "interval", "counts")}
-        rows.append(row | {"expansions": sum(it["expansions"] for it in own) / max(len(own), 1)})
+        rows.append(row | {"expansions": sum(search["expansions"] for search in own) / max(len(own), 1)})
     return sorted(rows, key=lambda row: (row["round"] is not None, row["arm"], row["round"]))

@@ -5,14 +5,15 @@ from __future__ import annotations
 import json
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from .. import _native
 from .._core.futures import to_json
 from .._errors import BranchwiseError, InputError
-from .._experiment.runs import Run, _assignments, run_native
+from .._experiment.entries import Loaded
+from .._experiment.runs import Run, run_checked
 from .settings import Settings, Table, read_settings
 
 DATA = "{data}"
@@ -21,28 +22,40 @@ _SOURCES_OF_PROBLEMS = {"problems", "generate"}
 
 @dataclass(frozen=True)
 class Variant:
-    """An experiment as its file or table, with overrides. Paths stay relative to the file."""
+    """An ordinary experiment.
 
-    path: str | None
-    table: str
-    overrides: tuple[str, ...]
+    Attributes:
+        table: The contents of its file.
+        source: What errors call that file.
+        base: Where relative paths are looked for first.
+        problems: What it runs on, if that is loaded already.
+    """
+
+    table: Table
+    source: str
+    base: Path
+    problems: Loaded | None = None
 
     def changed(self, **keys: Any) -> Variant:
-        """With these top-level keys replaced as a whole."""
-        changes = [f"{key}={'' if value is None else _toml(value)}" for key, value in keys.items()]
-        return Variant(self.path, self.table, (*self.overrides, *changes))
+        """With these top-level keys replaced as a whole. `None` removes one."""
+        return replace(self, table={key: value for key, value in (self.table | keys).items() if value is not None})
+
+    def on(self, problems: Loaded) -> Variant:
+        return replace(self, problems=problems)
 
     def with_adapter(self, adapter: Path | None) -> Variant:
-        changes = _assignments({"model.adapter": adapter and adapter.resolve()})
-        return Variant(self.path, self.table, (*self.overrides, *changes))
+        return self if adapter is None else self.changed(model=self.table["model"] | {"adapter": adapter.resolve()})
+
+    def checked(self) -> _native.Experiment:
+        return _native.Experiment.of(to_json(self.table), self.source, self.base, self.problems)
 
     def check(self) -> None:
         """Loads the task and checks the arms, without a model."""
-        _native.inputs(self.path, self.table, list(self.overrides))
+        self.checked().check()
 
     def run(self, out: Path, progress: bool | None) -> Run:
         """Runs what the folder still lacks. A search that failed stops the learning, which it would distort."""
-        run = run_native(self.path, self.table, list(self.overrides), out, None, progress)
+        run = run_checked(self.checked(), out, None, progress)
         if errors := [row["error"] for row in run.rows if row.get("error")]:
             count = f"{len(errors)} of {len(run.rows)} searches in {out} failed"
             raise BranchwiseError(f"{count}, and the same command tries them again. The first: {errors[0]}")
@@ -60,19 +73,20 @@ class Experiment:
     """
 
     def __init__(self, path: str | os.PathLike[str] | None, table: Any, overrides: list[str]) -> None:
-        self.whole = Variant(None if path is None else os.fspath(path), to_json(table), tuple(overrides))
         self.name = "experiment" if path is None else Path(path).stem
         self.base = Path(path or "").parent
-        self.table: Table = json.loads(_native.read_experiment(self.whole.path, self.whole.table, overrides))
+        self.table: Table = json.loads(_native.read_experiment(path, to_json(table), overrides))
+        self.whole = Variant(self.table, "the experiment" if path is None else os.fspath(path), self.base)
         try:
             self.settings: Settings = read_settings(self.table.get("learn"))
             self._check()
         except InputError as error:
-            source = f"{'the experiment' if path is None else path}: "
-            raise InputError(source + str(error).removeprefix(source)) from None
+            raise InputError(f"{self.whole.source}: {error}") from None
 
     def _check(self) -> None:
-        task, arms, model = self.table.get("task"), self.table.get("arm"), self.table.get("model")
+        task = self.table.get("task")
+        arms = self.table.get("arm")
+        model = self.table.get("model")
         if not (isinstance(task, dict) and isinstance(task.get("kind"), str)):
             raise InputError("it needs a [task] with a `kind`")
         if not (isinstance(arms, list) and arms and all(isinstance(arm, dict) for arm in arms)):
@@ -92,6 +106,12 @@ class Experiment:
         if self.settings.data is None and DATA in json.dumps(self.settings.train):
             raise InputError(f"learn.train has {DATA}, so learn.data must name that folder")
 
+    def named(self, arm: Table) -> list[Table]:
+        """An arm as one for each name that `run` would give its arms, with that as its `name`."""
+        parts = json.loads(_native.arms_by_name(to_json(arm), self.base))
+        # An arm that cannot be read has no name, and checking it says why.
+        return [part | {"name": name} for name, part in parts] or [{"name": "search"} | arm]
+
     @property
     def search_arm(self) -> Table:
         """The arm that searches the training problems."""
@@ -108,13 +128,6 @@ class Experiment:
         """Where a task finds a file: beside the experiment, or else in the working folder."""
         beside = self.base / os.path.expanduser(path)
         return beside if beside.exists() else Path(path)
-
-
-def _toml(value: Any) -> str:
-    if isinstance(value, dict):
-        pairs = (f"{to_json(key)} = {_toml(item)}" for key, item in value.items() if item is not None)
-        return "{" + ", ".join(pairs) + "}"
-    return "[" + ", ".join(map(_toml, value)) + "]" if isinstance(value, list) else to_json(value)
 
 
 def without_value(arm: Table) -> Table:

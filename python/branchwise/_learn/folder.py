@@ -20,7 +20,9 @@ from .._experiment.files import remove_leftovers, replacing
 from .settings import Table
 
 FORMAT = 1
-_PLAN, _LOCK, _FINISHED = "learn.json", ".learn.lock", "learned.json"
+_PLAN = "learn.json"
+_LOCK = ".learn.lock"
+_FINISHED = "learned.json"
 
 
 class Round:
@@ -35,6 +37,12 @@ class Round:
         self.checkpoint = self.folder / "checkpoint.pt"
         self.adapter = self.folder / "adapter"
         self.trained = self.folder / "trained.json"
+
+    def migrate_search(self) -> None:
+        """Sets aside an unfinished search that an earlier release began. Its task was named in a way that is gone."""
+        info = self.search / "run.json"
+        if info.exists() and "branchwise._learn.lending:problems" in info.read_text(encoding="utf-8"):
+            self.search.rename(self.folder / "search-unfinished")
 
 
 class Folder:

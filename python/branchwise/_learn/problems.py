@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import inspect
 import json
 import random
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from .. import tasks
+from .._agent.environment import Environment
 from .._errors import BranchwiseError, InputError
 from .._experiment import entries
-from .._search.built_in import AnyProblem, BuiltInProblem, check_problems
+from .._search.built_in import AnyProblem, BuiltInProblem, names_of
 from .._search.fingerprint import fingerprint
-from . import lending
 from .settings import Settings, Table
 
 
@@ -33,7 +31,8 @@ class Problems:
     def __init__(self, place: str, task: Table, base: Path, arm: Table | None = None) -> None:
         self.place = place
         try:
-            self.names, self.all = check_problems(_load(dict(task), base, arm))
+            self.all = _load(dict(task), base, arm)
+            self.names = names_of(self.all)
             self.identities = list(map(_identity, self.all))
         except BranchwiseError as error:
             raise InputError(f"{place}: {error}") from None
@@ -42,19 +41,14 @@ class Problems:
         if not self.all:
             raise InputError(f"{place} has no problems")
 
-    @contextlib.contextmanager
-    def as_task(self, positions: list[int]) -> Iterator[Table]:
-        """The `[task]` of an experiment on some of them, which does not load or generate them again."""
-        key = _digest([self.identities[at] for at in positions])
-        lending.LENT[key] = [self.all[at] for at in positions]
-        try:
-            yield {"kind": "python", "entry": f"{lending.__name__}:problems", "options": {"key": key}}
-        finally:
-            lending.LENT.pop(key, None)
+    def loaded(self, positions: list[int]) -> entries.Loaded:
+        """Some of them for an experiment, which then does not load or generate them again."""
+        return entries.as_loaded(self.place, [self.names[at] for at in positions], [self.all[at] for at in positions])
 
 
-def _load(keys: Table, base: Path, arm: Table | None) -> list[AnyProblem]:
-    kind, limit = keys.pop("kind"), keys.pop("limit", None)
+def _load(keys: Table, base: Path, arm: Table | None) -> list[Any]:
+    kind = keys.pop("kind")
+    limit = keys.pop("limit", None)
     if limit is not None and not (isinstance(limit, int) and limit >= 1):
         raise InputError("limit must be a whole number, and at least 1")
     if kind != "python":
@@ -64,7 +58,7 @@ def _load(keys: Table, base: Path, arm: Table | None) -> list[AnyProblem]:
     return entries.problems_of(keys.get("entry", ""), base, keys.get("options", {}))[1][:limit]
 
 
-def _identity(problem: AnyProblem) -> str:
+def _identity(problem: AnyProblem | Environment) -> str:
     """What is equal for two problems that differ only in their names."""
     if isinstance(problem, BuiltInProblem):
         if problem.identity is None:
@@ -74,6 +68,8 @@ def _identity(problem: AnyProblem) -> str:
         if isinstance(text := getattr(problem, name, None), str):
             return _digest("".join(text.lower().split()))
     attributes = {name: value for name, value in getattr(problem, "__dict__", {}).items() if name != "id"}
+    if isinstance(problem, Environment):
+        return _digest(fingerprint([problem.goal, sorted(attributes.items()) or problem.id]))
     initial = None if inspect.iscoroutinefunction(problem.initial) else problem.initial()
     # A problem that has nothing but its name is defined by that.
     return _digest(fingerprint([sorted(attributes.items()) or getattr(problem, "id", None), initial]))
@@ -99,9 +95,10 @@ def choose(training: Problems, tests: list[Problems], overlap: str) -> list[int]
 def check_apart(training: Problems, used: list[int], tests: list[Problems], advice: str) -> None:
     names = {training.identities[at]: training.names[at] for at in used}
     for test in tests:
-        twins = [(name, names[it]) for name, it in zip(test.names, test.identities, strict=True) if it in names]
+        twins = [pair for pair in zip(test.names, test.identities, strict=True) if pair[1] in names]
         if twins:
-            example = f"its `{twins[0][0]}` is the training problem `{twins[0][1]}`, up to names"
+            name, identity = twins[0]
+            example = f"its `{name}` is the training problem `{names[identity]}`, up to names"
             raise InputError(f"{test.place} has {len(twins)} of the training problems: {example}. {advice}")
 
 

@@ -54,7 +54,7 @@ class Stop:
 def scout(variant: Variant, settings: Settings) -> Iterator[list[Stop]]:
     """Each problem's best path. It is empty if none was found."""
     today = datetime.date.today().isoformat()
-    worker = wait(_native.Worker.load, variant.path, variant.table, list(variant.overrides), today)
+    worker = wait(_native.Worker.load, variant.checked(), today)
     info = json.loads(worker.info())
     if len(info["arms"]) != 1:
         raise InputError("learn.search cannot be a sweep with learn.retrace")
@@ -69,7 +69,8 @@ def scout(variant: Variant, settings: Settings) -> Iterator[list[Stop]]:
 
 
 def _route(outcomes: Outcomes, values: dict[int, float]) -> list[Stop]:
-    stops, at = [], 0
+    stops = []
+    at = 0
     while best := outcomes.best_steps(at):
         children = outcomes.children[at]
         detours = {
@@ -84,7 +85,9 @@ def _route(outcomes: Outcomes, values: dict[int, float]) -> list[Stop]:
 
 async def _walk(tree: Tree, route: list[Stop]) -> list[tuple[Node, list[bool], float | None]]:
     """Expands the states of a route, and the wrong turn that tempts the policy most, which the value must learn too."""
-    visited, turns, node = [], [], tree.root
+    visited = []
+    turns = []
+    node = tree.root
     for stop in route:
         [children] = await tree.expand([node])
         if len(children) != len(stop.are_good):

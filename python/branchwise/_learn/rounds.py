@@ -8,12 +8,13 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from .._agent.environment import Environment
 from .._engine.engine import Engine
 from .._errors import InputError, LoadError
 from .._experiment.runs import Run
 from . import problems
 from .evaluation import Evaluation, evaluations, results
-from .experiment import Experiment, without_value
+from .experiment import Experiment, Variant, without_value
 from .folder import Folder, Round, default_folder, read_json, write_json
 from .lessons import Lesson, read_lessons, write_lessons
 from .problems import Problems
@@ -28,14 +29,17 @@ class Learning:
     """An experiment whose problems are loaded and whose arms are checked. No model is loaded until `run`."""
 
     def __init__(self, experiment: Experiment, progress: bool | None, say: Callable[[str], None]) -> None:
-        self._experiment, self._settings, self._progress, self._say = experiment, experiment.settings, progress, say
+        self._experiment = experiment
+        self._settings = experiment.settings
+        self._progress = progress
+        self._say = say
         missing = [name for name in ("peft", "transformers") if importlib.util.find_spec(name) is None]
         if missing:
             raise LoadError(f"learning needs {' and '.join(missing)}: run `pip install 'branchwise[learn]'`")
         self._evaluations, left_out = evaluations(experiment)
         if left_out:
             say(f"learn.data names no folder, so these tests are left out: {', '.join(left_out)}")
-        self._tests = [Problems(it.place, it.task, experiment.base) for it in self._evaluations]
+        self._tests = [Problems(test.place, test.task, experiment.base) for test in self._evaluations]
         for evaluation in self._evaluations:
             experiment.whole.changed(task=evaluation.task, arm=evaluation.arms).check()
 
@@ -45,8 +49,9 @@ class Learning:
             "[learn.train]", self._task, experiment.base, rewards if self._settings.retrace else None
         )
         if self._settings.recipe == "search":
-            with self._training.as_task([0]) as task:
-                experiment.whole.changed(task=task, arm=[experiment.search_arm]).check()
+            self._on_training([0]).changed(arm=[experiment.search_arm]).check()
+            if self._settings.retrace and isinstance(self._training.all[0], Environment):
+                raise InputError("learn.retrace needs a task that lists its actions for the model to score, not tools")
         elif "docs" not in self._task:
             raise InputError("the recipe `raft` needs task.docs, task.problems and learn.train.problems")
 
@@ -80,7 +85,8 @@ class Learning:
         if "model" not in run.info["models"]:
             raise InputError("no arm on [task] uses the model that is trained")
         self._model: Table = run.info["models"]["model"]
-        last, rounds = None, []
+        last = None
+        rounds = []
         for this in map(self._folder.round, range(1, self._settings.rounds + 1)):
             this.folder.mkdir(parents=True, exist_ok=True)
             if not this.searched.exists():
@@ -91,7 +97,8 @@ class Learning:
                     self._train(this, last)
                 if last is not None:
                     last.checkpoint.unlink(missing_ok=True)
-                last, counts = this, counts | read_json(this.trained)
+                last = this
+                counts |= read_json(this.trained)
                 run = self._evaluate(main, this.number, this.adapter)
             rounds.append(counts)
         if last is None:
@@ -104,7 +111,8 @@ class Learning:
         return Learned(self._folder.path, self._folder.adapter, rounds, results(run), tests)
 
     def _gather(self, this: Round, last: Round | None, positions: list[int]) -> None:
-        started, rng = time.monotonic(), random.Random(f"{self._settings.seed} lessons {this.number}")
+        started = time.monotonic()
+        rng = random.Random(f"{self._settings.seed} lessons {this.number}")
         counts: Table = {}
         if self._settings.recipe == "raft":
             docs, questions = (self._experiment.locate(self._task[key]) for key in ("docs", "problems"))
@@ -120,19 +128,24 @@ class Learning:
     def _search(
         self, this: Round, last: Round | None, positions: list[int], rng: random.Random
     ) -> tuple[list[list[Lesson]], Table]:
-        settings, adapter = self._settings, None if last is None else last.adapter
+        settings = self._settings
+        adapter = None if last is None else last.adapter
         arm = self._experiment.search_arm if last else without_value(self._experiment.search_arm)
-        with self._training.as_task(positions) as task:
-            seeds = [rng.getrandbits(32)]
-            variant = self._experiment.whole.changed(task=task, arm=[arm], seeds=seeds, trees="full", tokens=None)
-            variant = variant.with_adapter(adapter)
-            if not settings.retrace:
-                trees, searches, solved = searched_lessons(variant, this.search, settings, rng, self._progress)
-                return trees, {"searches": searches, "solved": solved}
-            routes = list(scout(variant, settings))
+        seeds = [rng.getrandbits(32)]
+        variant = self._on_training(positions).changed(arm=[arm], seeds=seeds, trees="full", tokens=None)
+        variant = variant.with_adapter(adapter)
+        if not settings.retrace:
+            this.migrate_search()
+            trees, searches, solved = searched_lessons(variant, this.search, settings, rng, self._progress)
+            return trees, {"searches": searches, "solved": solved}
+        routes = list(scout(variant, settings))
         with self._engine(adapter) as engine:
             trees = retrace([self._training.all[at] for at in positions], routes, engine, settings, rng)
         return trees, {"searches": len(routes), "solved": sum(map(bool, routes)), "states": sum(map(len, routes))}
+
+    def _on_training(self, positions: list[int]) -> Variant:
+        task = {key: value for key, value in self._task.items() if key != "limit"}
+        return self._experiment.whole.changed(task=task).on(self._training.loaded(positions))
 
     def _engine(self, adapter: Path | None) -> Engine:
         found = {key: self._model[key] for key in ("name", "revision", "device", "date")}

@@ -1,1 +1,1 @@
-"""Experiments and benchmarks on a Ray cluster. Only `command` can be imported without Ray."""
+"""Experiments and benchmarks on a Ray cluster."""

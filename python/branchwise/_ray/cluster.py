@@ -12,7 +12,6 @@ import socket
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
-from unittest import mock
 
 from .._errors import BranchwiseError, InputError
 
@@ -41,8 +40,15 @@ def without_telemetry() -> Iterator[None]:
     before it reads the switch, and under `ray start` then reports that reports are off. So it is never started.
     """
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    with mock.patch("ray._private.services.start_api_server", return_value=(None, None)):
+    services: Any = importlib.import_module("ray._private.services")
+    start_dashboard = getattr(services, "start_api_server", None)
+    if start_dashboard is None:
+        raise BranchwiseError(f"Ray {ray.__version__} cannot be kept from probing: start it yourself, and give address")
+    services.start_api_server = lambda *_, **__: (None, None)
+    try:
         yield
+    finally:
+        services.start_api_server = start_dashboard
 
 
 @contextlib.contextmanager
@@ -51,7 +57,8 @@ def actors(kind: type, address: str | None, workers: int | None) -> Iterator[lis
     if workers is not None and workers < 1:
         raise InputError(f"workers must be at least 1, not {workers}")
     with _connection(address), contextlib.ExitStack() as stack:
-        remote, members = ray.remote(kind), []
+        remote = ray.remote(kind)
+        members = []
         for node, resources in _places(ray.nodes(), workers):
             pinned = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
             actor = remote.options(scheduling_strategy=pinned, **resources).remote()

@@ -60,7 +60,8 @@ class Searcher:
     def load(self, parcel: Parcel, date: str) -> str:
         """Returns the text of `run.json`."""
         parcel.unpack(self._root.name)
-        self._worker = wait(_native.Worker.load, parcel.path, parcel.table, parcel.overrides, date)
+        experiment = _native.Experiment(parcel.path, parcel.table, parcel.overrides)
+        self._worker = wait(_native.Worker.load, experiment, date)
         info: str = self._worker.info()
         # Its threads only wait. Its queue starts the next search without a word from the driver.
         self._pool = ThreadPoolExecutor(json.loads(info)["concurrency"])

@@ -25,7 +25,7 @@ class Algorithm:
         tokens: Start no new wave once the search has cost this many distinct tokens.
         seconds: Start no new wave after this long.
         expansions: List the actions of no more states than this.
-        aggregate: How a path's rewards make its return.
+        aggregate: How a path's rewards make its return. The default is the task's, which is mostly the sum.
         discount: A reward counts this much less for each step before it.
         lookahead: Act step by step through `Problem.act`, each time after a search of this many steps ahead.
         value: The name of a model, such as "model", whose value head rates each state by the policy's prompt.
@@ -36,7 +36,7 @@ class Algorithm:
     tokens: int | None = None
     seconds: float | None = None
     expansions: int | None = None
-    aggregate: Literal["sum", "mean", "product", "min", "last"] = _USUAL["aggregate"]
+    aggregate: Literal["sum", "mean", "product", "min", "last"] | None = _USUAL["aggregate"]
     discount: float = _USUAL["discount"]
     lookahead: int | None = None
     value: str | None = None

@@ -13,7 +13,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from .. import _native
-from .._core.calls import call_soon, number
+from .._core.calls import call_soon, number, verdict
 from .._core.files_opened import FilesOpened
 from .._errors import InputError, MutationError
 from .fingerprint import fingerprint
@@ -42,9 +42,14 @@ class Driver:
     files: FilesOpened | None = None
 
     def __post_init__(self) -> None:
-        self.has_value, self.acts = overrides(self.problem, "value"), overrides(self.problem, "act")
+        self.has_value = overrides(self.problem, "value")
+        self.has_answers = overrides(self.problem, "answer")
         self.compares_answers = overrides(self.problem, "same_answer")
-        self.sampled_actions, self.random_steps = bool(self.problem.sampled_actions), bool(self.problem.random_steps)
+        self.acts = overrides(self.problem, "act")
+        self.sampled_actions = bool(self.problem.sampled_actions)
+        self.random_steps = bool(self.problem.random_steps)
+        statement = getattr(self.problem, "statement", None)
+        self.statement = statement if isinstance(statement, str) else None
         self._models: dict[str, _native.Model] = {}
         self._keys: dict[Hashable, int] = {}
         self._numbers = itertools.count()
@@ -76,12 +81,6 @@ class Driver:
             reached: Future[bool] = Future()
             reached.set_result(goal)
             return reached
-
-        def verdict(solved: Any) -> bool:
-            if solved not in (True, False):
-                raise InputError(f"grade() must return True or False, not {solved!r:.80}")
-            return bool(solved)
-
         return self._call("grade", (plan, state), verdict)
 
     def _context(self, place: Place, is_real: bool = False) -> Context:
@@ -108,7 +107,8 @@ class Driver:
         return result
 
     def _keyed(self, state: Any, finished: bool = False) -> tuple[Any, int | None, str | None]:
-        key, answer = self._plain("key", state), self._plain("answer", state) if finished else None
+        key = self._plain("key", state)
+        answer = self._plain("answer", state) if finished else None
         try:
             key_number = None if key is None else self._keys.setdefault(key, next(self._numbers))
             return state, key_number, None if answer is None else str(answer)
@@ -131,5 +131,6 @@ class Driver:
             for meant in get_close_matches(key, others, 1, 0.75):
                 raise InputError(f"unknown key `reward.{key}`: did you mean `{meant}`? If both exist, weigh both")
         rewards = [(str(name), self.weights.get(name, 1) * number(value, "a reward")) for name, value in parts.items()]
-        terminal, goal = bool(step.terminal), bool(step.goal)
+        terminal = bool(step.terminal)
+        goal = bool(step.goal)
         return None if step.dead_end else self._keyed(step.state, terminal or goal), rewards, terminal, goal

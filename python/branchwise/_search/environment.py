@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import copy
+import operator
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from .._errors import InputError
-from .chance import generators_in, reseed
-from .fingerprint import fingerprint
+from .copies import Copies, Moment
 from .problem import Context, Problem, Step
 
 
@@ -28,9 +28,7 @@ class EnvState:
     info: dict[str, Any]
     history: tuple[Any, ...]
     rewards: tuple[float, ...]
-    _snapshot: Any = field(repr=False)
-    # The seed of the chance in each step, or `None` where the environment drew its own.
-    _chances: tuple[int | None, ...] = field(default=(), repr=False)
+    _moment: Moment = field(default=Moment(None), repr=False)
     _is_goal: bool = field(default=False, repr=False)
 
 
@@ -65,23 +63,27 @@ class EnvProblem(Problem):
             raise InputError(f"mode must be 'snapshot' or 'replay', not {mode!r}")
         if not callable(make_env):
             raise InputError("give a function that makes the environment, such as `lambda: gymnasium.make(...)`")
-        self.id, self._make_env, self._mode, self._seed = id, make_env, mode, seed
+        self.id = id
+        self._make_env = make_env
+        self._mode = mode
+        self._seed = seed
         self._action_space: Any = None
         if random_steps:
             self.random_steps = True
 
     def initial(self) -> EnvState:
         """The environment after its reset."""
-        env = self._make_env()
-        observation, info = env.reset(seed=self._seed)
-        self._action_space = getattr(env, "action_space", None)
-        return self._keep(env, EnvState(observation, info, (), (), None))
+        env, state = self._begin()
+        moment = Moment(state.observation)
+        self._copies.keep(env, moment)
+        return replace(state, _moment=moment)
 
     def actions(self, state: EnvState, ctx: Context) -> Iterable[Any] | Awaitable[Iterable[Any]]:
         """Those of a discrete action space that `info["action_mask"]`, if there is one, allows."""
         if not hasattr(self._action_space, "n"):
             raise InputError("the action space is not discrete: subclass EnvProblem and define actions()")
-        first, mask = int(getattr(self._action_space, "start", 0)), state.info.get("action_mask")
+        first = int(getattr(self._action_space, "start", 0))
+        mask = state.info.get("action_mask")
         return [first + index for index in range(self._action_space.n) if mask is None or mask[index]]
 
     def step(self, state: EnvState, action: Any, ctx: Context) -> Step:
@@ -90,7 +92,7 @@ class EnvProblem(Problem):
 
     def grade(self, plan: list[Any], state: EnvState) -> bool:
         """Whether the actions reach the goal in the real episode."""
-        if all(chance is None for chance in state._chances):
+        if all(move.chance is None for move in state._moment.moves):
             return state._is_goal
         real = self.initial()
         for action in state.history:
@@ -100,15 +102,6 @@ class EnvProblem(Problem):
             real = step.state
         return False
 
-    def _advance(self, state: EnvState, action: Any, chance: int | None) -> Step:
-        env = self._restore(state)
-        reseed(generators_in(env), chance)
-        observation, reward, terminated, truncated, info = env.step(action)
-        history, rewards = (*state.history, action), (*state.rewards, reward)
-        after = self._keep(env, EnvState(observation, info, history, rewards, None, (*state._chances, chance)))
-        goal = self.is_goal(after, reward, terminated)
-        return Step(replace(after, _is_goal=goal), reward=reward, terminal=terminated or truncated, goal=goal)
-
     def is_goal(self, state: EnvState, reward: float, terminated: bool) -> bool:
         """By default `info["is_success"]`, or without it, an episode that ends on a reward above zero and all before.
 
@@ -116,29 +109,34 @@ class EnvProblem(Problem):
         """
         return bool(state.info.get("is_success", terminated and reward > max((0, *state.rewards[:-1]))))
 
-    def _keep(self, env: Any, state: EnvState) -> EnvState:
-        snapshot = env if self._mode == "snapshot" else None
-        state = replace(state, observation=copy.deepcopy(state.observation), info=dict(state.info), _snapshot=snapshot)
-        if self._mode == "replay" and hasattr(env, "close"):
-            env.close()
-        return state
-
-    def _restore(self, state: EnvState) -> Any:
-        if self._mode == "snapshot":
-            try:
-                env = copy.deepcopy(state._snapshot)
-            except TypeError as error:
-                raise InputError(f"the environment cannot be copied ({error}): use mode='replay'") from None
-            # Such an environment copies only its constructor's arguments, and would silently start over.
-            if hasattr(getattr(env, "unwrapped", env), "_ezpickle_args"):
-                raise InputError("a copy of this environment loses its state: use mode='replay'")
-            return env
+    def _begin(self) -> tuple[Any, EnvState]:
         env = self._make_env()
-        observation, _ = env.reset(seed=self._seed)
-        generators = generators_in(env)
-        for action, chance in zip(state.history, state._chances, strict=True):
-            reseed(generators, chance)
-            observation, *_ = env.step(action)
-        if fingerprint(observation) != fingerprint(state.observation):
-            raise InputError(f"replaying {list(state.history)} gave another observation: the seed does not fix the run")
-        return env
+        observation, info = env.reset(seed=self._seed)
+        self._action_space = getattr(env, "action_space", None)
+        return env, EnvState(copy.deepcopy(observation), dict(info), (), ())
+
+    def _outcome(self, state: EnvState, action: Any, stepped: tuple[Any, ...]) -> Step:
+        """What an environment's `step` gave, as ours."""
+        observation, reward, terminated, truncated, info = stepped
+        after = EnvState(copy.deepcopy(observation), dict(info), (*state.history, action), (*state.rewards, reward))
+        goal = self.is_goal(after, reward, terminated)
+        return Step(replace(after, _is_goal=goal), reward=reward, terminal=terminated or truncated, goal=goal)
+
+    def _advance(self, state: EnvState, action: Any, chance: int | None) -> Step:
+        env = self._copies.enter(state._moment)
+        move = self._copies.move(env, action, chance)
+        step = self._outcome(state, action, move.result)
+        moment = state._moment.after(replace(move, result=step.state.observation))
+        self._copies.keep(env, moment)
+        return replace(step, state=replace(step.state, _moment=moment))
+
+    @property
+    def _copies(self) -> Copies:
+        def begin() -> tuple[Any, Any]:
+            env, state = self._begin()
+            return env, state.observation
+
+        def play(env: Any, action: Any) -> Any:
+            return env.step(action)
+
+        return Copies(self._mode, begin, play, "use mode='replay'", reuses=False, shown=operator.itemgetter(0))

@@ -67,8 +67,17 @@ class Context:
         is_real: bool,
     ) -> None:
         self._is_real = is_real
-        self._models, self._main, self.uniform, self.options = models, main, uniform, options
+        self._models = models
+        self._main = main
+        self.uniform = uniform
+        self.options = options
         self._origin, self.depth, self._seed, self.steps_left, self.samples, self.temperature = place
+
+    @classmethod
+    def _without_models(cls, depth: int) -> Context:
+        """For a hook that is called outside any tree, where a model's calls would have no place."""
+        place: Any = (None, depth, 0, None, 1, 0.0)
+        return cls({}, "model", uniform=True, options={}, place=place, is_real=True)
 
     @cached_property
     def rng(self) -> random.Random:
@@ -96,6 +105,7 @@ class Problem(ABC):
 
     Attributes:
         id: Names the problem in results and seeds its search. The default is its position.
+        statement: The problem in words, if its first state does not say it all. Its trees keep it.
         sampled_actions: `actions` samples `ctx.samples` new actions at each call, instead of listing all.
         random_steps: The result of `step` is random, drawn from `ctx.rng`, and is to be drawn again at each visit.
     """

@@ -75,7 +75,7 @@ class Result:
         path: A node for each action of the plan.
         candidates: Every finished path, graded.
         tree: The root node. `None` if the search failed.
-        error: The exception that ended the search, if one did.
+        error: The exception that ended the search, or that its grader raised. The second costs only the verdicts.
     """
 
     id: str

@@ -16,7 +16,7 @@ from .. import _native
 from .._core.futures import on_hook_loop, refuse_in_hook, settled, wait
 from .._core.progress import progress_bar
 from .._engine.engine import Engine
-from .._errors import InputError, SearchError
+from .._errors import InputError, check_errors_option, raise_any_failure
 from .._report import Trace
 from .algorithms import MCTS, Algorithm
 from .built_in import AnyProblem, BuiltInProblem, check_problems
@@ -91,18 +91,19 @@ async def search_async(
     engines = {**(models or {}), **({} if engine is None else {"model": engine})}
     if not isinstance(algorithm, Algorithm) or not all(isinstance(each, Engine) for each in engines.values()):
         raise InputError("expected search(problems, algorithm, engine), as in search(problems, MCTS(), engine)")
-    if errors not in ("raise", "keep"):
-        raise InputError(f"errors must be 'raise' or 'keep', not {errors!r}")
+    check_errors_option(errors)
     if concurrency is not None and concurrency < 1:
         raise InputError("concurrency must be at least 1")
     handles = {name: each._model for name, each in engines.items()}
     room = asyncio.Semaphore(concurrency or _native.default_concurrency(list(handles.values())))
     loop = asyncio.get_running_loop()
-    definition, seed = Definition.of_instance(algorithm, loop), operator.index(seed) % 2**64
+    definition = Definition.of_instance(algorithm, loop)
+    seed = operator.index(seed) % 2**64
 
     async def search_one(name: str, problem: AnyProblem) -> Result:
         async with room:
-            started, arguments = time.perf_counter(), (name, definition, seed, handles)
+            started = time.perf_counter()
+            arguments = (name, definition, seed, handles)
             if isinstance(problem, BuiltInProblem):
                 future = await settled(problem._task.search, problem._index, *arguments)
             else:
@@ -112,21 +113,20 @@ async def search_async(
 
     with progress_bar(len(listed), progress) as bar:
         results = await asyncio.gather(*map(search_one, names, listed))
-    failed = [result for result in results if result.error is not None]
-    if failed and errors == "raise":
-        first = f"problem {failed[0].id!r} failed with {failed[0].error!r}"
-        kept = f"{len(failed)} of {len(results)} failed; this exception's `results` has them all"
-        raise SearchError(f"{first} ({kept})", results) from failed[0].error
+    if errors == "raise":
+        raise_any_failure([f"problem {name!r}" for name in names], results)
     return results
 
 
 def _result(name: str, problem: AnyProblem, future: Future[Any], seconds: float, trace: Trace) -> Result:
     if (error := future.exception()) is not None:
         return Result(name, problem, "error", cost=Cost(seconds=seconds), error=error, _trace=trace)
-    text, rows, record = future.result()
-    summary, nodes = json.loads(text), update_nodes([], rows)
+    text, rows, record, grading_error = future.result()
+    summary = json.loads(text)
+    nodes = update_nodes([], rows)
     indices = summary.pop("path")
-    usage, path = summary.pop("usage"), [nodes[index] for index in indices]
+    path = [nodes[index] for index in indices]
+    usage = summary.pop("usage")
     del usage["tokens_computed"]
     cost = Cost(**usage, iterations=summary.pop("iterations"), expansions=summary.pop("expansions"), seconds=seconds)
 
@@ -134,8 +134,8 @@ def _result(name: str, problem: AnyProblem, future: Future[Any], seconds: float,
         return {"plan": [nodes[step].action for step in steps], "state": nodes[steps[-1] if steps else 0].state}
 
     def candidate(fields: dict[str, Any]) -> Candidate:
-        fields.pop("party", None)
-        return Candidate(**walked(fields.pop("path")), **fields)
+        shown = {key: fields.get(key) for key in ("answer", "reward", "votes", "right", "weight")}
+        return Candidate(**walked(fields["path"]), **shown)
 
     candidates = [candidate(fields) for fields in summary.pop("candidates")]
     trace = replace(trace, nodes=nodes, record=record)
@@ -149,5 +149,6 @@ def _result(name: str, problem: AnyProblem, future: Future[Any], seconds: float,
         path=path,
         candidates=candidates,
         tree=nodes[0],
+        error=grading_error,
         _trace=trace,
     )

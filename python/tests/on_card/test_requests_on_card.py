@@ -58,7 +58,7 @@ def test_f32_stays_exact_in_a_program_that_allows_tf32(kernel, with_tf32, tmp_pa
 def test_memory_that_runs_out_anywhere_in_a_step_changes_no_answer(tmp_path, monkeypatch):
     make(tmp_path, "qwen3.5-moe", num_hidden_layers=2, layer_types=["linear_attention", "full_attention"])
     monkeypatch.setenv("PYTORCH_NO_CUDA_MEMORY_CACHING", "1")
-    script = Path(__file__).parents[1] / "refusing.py"
+    script = Path(__file__).parents[1] / "support" / "refusing.py"
     done = subprocess.run([sys.executable, script, tmp_path], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     assert int(done.stdout) > 25

@@ -22,32 +22,34 @@ impl Episode<'_> {
             };
             return Ok(chance.unwrap_or(0.0));
         };
-        let (model, prompt) = (self.asker.model(name)?, self.prompt(state, "").await?);
+        let model = self.asker.model(name)?;
+        let prompt = self.prompt(state, "").await?;
         self.asker.rate(&self.id("value", state), async { Ok(model.value(prompt).await?) }).await
     }
 
     /// The judge's verdict on a state, if there is a judge.
     pub(super) async fn judge(&self, state: &State) -> Result<Option<f64>> {
         let settings = &self.harness.settings;
-        let is_usual =
-            matches!(settings.strategy, Strategy::Tree | Strategy::Reflexion) && self.model.check_scoring().is_ok();
-        let rating = async {
-            let verdict = match &settings.judge {
-                Some(Judging::By(judge)) => {
-                    let steps: Vec<_> = state.turns().map(compact).collect();
-                    judge.rate(&self.asker.model(&judge.model)?, self.context.goal, &steps).await
-                }
-                _ => {
-                    let prompt = self.prompt(state, if state.answer.is_some() { IS_RIGHT } else { ON_TRACK }).await?;
-                    Verdict::Probability.of(&self.model, prompt, ["Yes", "No"]).await
-                }
-            };
-            Ok(verdict?)
+        let is_wanted = match &settings.judge {
+            Some(judging) => *judging != Judging::Nobody,
+            None => {
+                matches!(settings.strategy, Strategy::Tree | Strategy::Reflexion) && self.model.check_scoring().is_ok()
+            }
         };
-        match settings.judge.as_ref().map_or(is_usual, |judging| *judging != Judging::Switch(false)) {
-            true if self.role.kind == Kind::Lead => self.asker.rate(&self.id("judge", state), rating).await.map(Some),
-            _ => Ok(None),
+        if !is_wanted || self.role.kind != Kind::Lead {
+            return Ok(None);
         }
+        let rating = async {
+            if let Some(Judging::By(judge)) = &settings.judge {
+                let steps: Vec<_> = state.turns().map(compact).collect();
+                return Ok(judge
+                    .rate(&self.asker.model(&judge.model)?, judge.prompt(self.context.goal, &steps))
+                    .await?);
+            }
+            let prompt = self.prompt(state, if state.answer.is_some() { IS_RIGHT } else { ON_TRACK }).await?;
+            Ok(Verdict::Probability.of(&self.model, prompt, ["Yes", "No"]).await?)
+        };
+        self.asker.rate(&self.id("judge", state), rating).await.map(Some)
     }
 
     fn id(&self, kind: &str, state: &State) -> String {

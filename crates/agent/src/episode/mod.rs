@@ -10,17 +10,18 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use branchwise_lm::Model;
-use branchwise_search::{self as search, Action, HookError, Problem, Step};
+use branchwise_search::{self as search, Action, Ending, HookError, Problem, Standing, Step};
+use branchwise_task::UNIFORM;
 use opentelemetry::context::FutureExt;
 use parking_lot::Mutex;
 
 use crate::asker::Asker;
+use crate::assignment::{Assignment, Pursue};
 use crate::context::{Context, compact};
 use crate::harness::Harness;
-use crate::pursuit::Assignment;
 use crate::role::{Kind, Role};
 use crate::state::Halt;
-use crate::{Branching, Result, State, Strategy, telemetry};
+use crate::{Branching, Result, State, Strategy, briefing, telemetry, uniform};
 
 const STEP_COST: f64 = -0.02;
 const FAULT_COST: f64 = -0.2;
@@ -36,14 +37,17 @@ pub(crate) struct Episode<'a> {
     model: Model,
     context: Context<'a>,
     start: &'a State,
+    pursue: Pursue,
+    /// Whether its calls may be taken back, and so must not draw on the real episode's chance.
+    imagines: bool,
     /// The name of the model whose value head rates the states.
     valuer: Option<String>,
-    /// Once a path waits at an irreversible call, the search may take half of the steps that are left to do without it.
+    /// Once a path waits at an irreversible call or has taken a chance, the search may use half of the steps left.
     last_step: OnceLock<usize>,
     /// Reflexion makes no further attempt once its judge has approved an answer.
     is_satisfied: AtomicBool,
-    /// In a search that comes back to a node for more actions, the calls that each node has had.
-    offered: Option<Mutex<HashSet<(search::NodeId, String)>>>,
+    /// Unless paths are drawn independently, the calls that each node has had.
+    offered: Option<Mutex<HashMap<search::NodeId, HashSet<String>>>>,
     /// The span of the turn that starts in each state, under which its tools run.
     turns: Mutex<HashMap<String, opentelemetry::Context>>,
 }
@@ -58,13 +62,25 @@ impl<'a> Episode<'a> {
         opening: &str,
         start: &'a State,
         search: &mut search::Settings,
+        pursue: Pursue,
     ) -> Result<Self> {
-        let (role, model) = (assignment.role, asker.model(&assignment.role.model)?);
-        let context = proposing::context(harness, role, &model, assignment.goal, opening);
-        let (last_step, is_satisfied, turns) = Default::default();
-        let (valuer, offered) =
-            (search.value.take(), (search.widening.is_some() || search.keeps_sampling()).then(Mutex::default));
-        Ok(Self { harness, asker, role, model, context, start, valuer, last_step, is_satisfied, offered, turns })
+        let role = assignment.role;
+        let model = if role.model == UNIFORM { uniform::model() } else { asker.model(&role.model)? };
+        Ok(Self {
+            harness,
+            asker,
+            role,
+            context: briefing::context(harness, role, &model, assignment.goal, opening),
+            model,
+            start,
+            pursue,
+            imagines: assignment.within.map_or(!search.algorithm.traits().is_greedy, |within| within.imagines),
+            valuer: search.value.take(),
+            last_step: OnceLock::new(),
+            is_satisfied: AtomicBool::new(false),
+            offered: (!search.samples_paths()).then(Mutex::default),
+            turns: Mutex::default(),
+        })
     }
 
     /// Whether its calls are planned all at once.
@@ -77,7 +93,7 @@ impl<'a> Episode<'a> {
         settings.reflections > 0 && matches!(settings.strategy, Strategy::Reflexion | Strategy::Tree)
     }
 
-    /// Reflexion reflects on whole attempts. A tree also does on each change of a folder that did not help.
+    /// Reflexion reflects on whole attempts. A tree also does on each change that did not help.
     fn note_failure(&self, state: &State, next: &State, context: search::Context) {
         let is_refuted = next.halt == Some(Halt::Finished)
             && next.approval.map_or(self.harness.environment.has_verifier(), |approval| approval < APPROVED);
@@ -126,7 +142,10 @@ impl Problem for Episode<'_> {
 
     async fn step(&self, state: &State, reply: &String, context: search::Context) -> Result<Step<State>, HookError> {
         let turn = telemetry::is_on().then(|| self.turns.lock().get(&state.digest()).cloned()).flatten();
-        let taken = self.take(state, reply).with_context(turn.unwrap_or_else(opentelemetry::Context::current)).await?;
+        let taken = self
+            .take(state, reply, context.seed)
+            .with_context(turn.unwrap_or_else(opentelemetry::Context::current))
+            .await?;
         let Some(mut next) = taken else { return Ok(Step::dead_end()) };
         if next.answer.is_some() || next.halt == Some(Halt::Waiting) {
             next.approval = self.judge(&next).await?;
@@ -134,7 +153,7 @@ impl Problem for Episode<'_> {
             self.is_satisfied.fetch_or(satisfies && self.harness.settings.strategy == Strategy::Reflexion, Relaxed);
         }
         self.note_failure(state, &next, context);
-        if next.halt == Some(Halt::Waiting) {
+        if next.halt == Some(Halt::Waiting) || next.first_imagined().is_some() {
             let further = match self.harness.environment.branching() {
                 Branching::Never => OTHER_CANDIDATES,
                 _ => self.asker.budget.steps_left() / 2,
@@ -142,13 +161,17 @@ impl Problem for Episode<'_> {
             self.last_step.get_or_init(|| self.asker.budget.steps() + further);
         }
         let is_fault = next.repeats > state.repeats
-            || next.halt.is_none() && next.turns().next_back().is_some_and(|it| !it.executed);
-        let (progress, passed) = (next.verdict.progress - state.verdict.progress, next.verdict.passed);
-        let (approval, ends) = (next.approval, next.halt.is_some());
-        let step =
-            Step::new(next).reward("progress", progress).reward("cost", if is_fault { FAULT_COST } else { STEP_COST });
-        let step = if let Some(approval) = approval { step.reward("judge", approval) } else { step };
-        Ok(step.terminal(ends).goal(passed))
+            || next.halt.is_none() && next.turns().next_back().is_some_and(|turn| !turn.executed);
+        let mut step = Step::dead_end()
+            .reward("progress", next.verdict.progress - state.verdict.progress)
+            .reward("cost", if is_fault { FAULT_COST } else { STEP_COST })
+            .terminal(next.halt.is_some())
+            .goal(next.verdict.passed);
+        if let Some(approval) = next.approval {
+            step = step.reward("judge", approval);
+        }
+        step.state = Some(next);
+        Ok(step)
     }
 
     /// There is always one, since a rollout would cost real steps.
@@ -156,8 +179,46 @@ impl Problem for Episode<'_> {
         Ok(Some(self.rate(state).await?))
     }
 
+    /// Paths that wait at the same call vote together for it.
     fn answer(&self, state: &State) -> Option<String> {
-        state.answer.as_ref().map(|answer| answer.trim().to_lowercase())
+        match state.turns().next_back() {
+            Some(turn) if state.halt == Some(Halt::Waiting) => Some(turn.call.to_string()),
+            _ => state.answer_in(&*self.harness.environment),
+        }
+    }
+
+    async fn same_answer(&self, first: &str, second: &str) -> Result<bool, HookError> {
+        Ok(crate::state::are_alike(first, second))
+    }
+
+    fn rates_states(&self) -> bool {
+        true
+    }
+
+    fn standing(&self, state: &State) -> Option<Standing> {
+        let steps = state.history.len() as f64;
+        // A worker hands in where it ended, since its part alone may not show in the verdict.
+        if self.role.kind != Kind::Lead {
+            return Some(Standing::on_merit(Ending::Leaf, steps, 0.0));
+        }
+        let has_verifier = self.harness.environment.has_verifier();
+        let ending = match state.halt {
+            _ if state.verdict.passed => Ending::Goal,
+            // The episode is over, and lost.
+            Some(Halt::Finished) if has_verifier => Ending::Leaf,
+            None | Some(Halt::Repeating) => Ending::Leaf,
+            Some(Halt::Finished | Halt::Waiting | Halt::Asking(_)) => Ending::Finished,
+        };
+        Some(if has_verifier {
+            Standing::on_merit(ending, state.verdict.progress, state.approval.unwrap_or(0.0))
+        } else {
+            // An agent that has nothing else to go by hands in where it got furthest.
+            Standing::on_merit(
+                ending,
+                state.approval.unwrap_or(0.0),
+                if state.halt == Some(Halt::Finished) { 0.0 } else { steps },
+            )
+        })
     }
 
     fn learns_from_paths(&self) -> bool {

@@ -13,8 +13,6 @@ use crate::state::Halt;
 use crate::tools::{Menu, Runner};
 use crate::{Effect, Result, State, ToolCall};
 
-pub(super) const FORM: &str = " First reply with a JSON list of all the calls to make, each with your thought, a tool and \
-    its arguments. In a text, #E1 stands for the result of the first call, #E2 for that of the second, and so on.";
 /// The action that goes on with a program after an irreversible call.
 pub(super) const GO_ON: &str = "(the rest of the program)";
 const MAX_CALLS: usize = 8;
@@ -37,13 +35,15 @@ impl Episode<'_> {
 
     /// Makes the calls, until one ends the path. Neighbours that only read, and need nothing of each other, run at once.
     /// `None` if no step is left for the first.
-    pub(super) async fn run_in_order(&self, start: &State, calls: Vec<ToolCall>) -> Result<Option<State>> {
-        let (mut state, mut calls) = (start.clone(), VecDeque::from(calls));
+    pub(super) async fn run_in_order(&self, start: &State, calls: Vec<ToolCall>, seed: u64) -> Result<Option<State>> {
+        let mut state = start.clone();
+        let mut calls = VecDeque::from(calls);
         while state.halt.is_none() && !state.verdict.passed && !calls.is_empty() {
             let count = calls.iter().take_while(|call| self.can_run_beside_others(call, &state)).count().max(1);
             let granted = calls.drain(..count).take_while(|_| self.asker.budget.take_step());
             let together: Vec<_> = granted.map(|call| self.filled_in(call, &state)).collect();
-            let mut results = try_join_all(together.into_iter().map(|call| self.make(&state, call))).await?.into_iter();
+            let mut results =
+                try_join_all(together.into_iter().map(|call| self.make(&state, call, seed))).await?.into_iter();
             let Some(mut next) = results.next() else { break };
             for other in results {
                 next.history.extend(other.history.last().cloned());
@@ -61,7 +61,8 @@ impl Episode<'_> {
         let only_reads = tool.is_some_and(|tool| {
             tool.contract.effect == Effect::ReadOnly && !matches!(tool.runner, Runner::Finish | Runner::FindTools)
         });
-        let is_known = |found: regex::Captures<'_>| found[1].parse().is_ok_and(|it: usize| it <= state.history.len());
+        let is_known =
+            |found: regex::Captures<'_>| found[1].parse().is_ok_and(|number: usize| number <= state.history.len());
         only_reads
             && self.harness.settings.follows.is_empty()
             && VARIABLE.captures_iter(&call.to_string()).all(is_known)
@@ -69,11 +70,14 @@ impl Episode<'_> {
 
     /// With the results in the place of their variables. One that names no earlier call stays as it is.
     fn filled_in(&self, mut call: ToolCall, state: &State) -> ToolCall {
+        if !self.writes_programs() {
+            return call;
+        }
         let result = |found: &regex::Captures<'_>| {
             let turn = found[1].parse().ok().and_then(|number: usize| state.history.get(number - 1));
-            turn.map_or_else(|| found[0].to_owned(), |turn| turn.0.result.trim().to_owned())
+            turn.map_or_else(|| found[0].to_owned(), |step| step.turn.result.trim().to_owned())
         };
-        let mut values: Vec<_> = call.arguments.values_mut().filter(|_| self.writes_programs()).collect();
+        let mut values: Vec<_> = call.arguments.values_mut().collect();
         while let Some(value) = values.pop() {
             match value {
                 Value::String(text) => *text = VARIABLE.replace_all(text, result).into_owned(),

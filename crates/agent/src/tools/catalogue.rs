@@ -6,8 +6,8 @@ use branchwise_lm::Encoders;
 use branchwise_retrieve::{DEFAULT_EMBEDDER, DocIndex, Document, Query};
 use serde_json::json;
 
-use super::{Contract, Effect, Menu, Offered, Runner, object, phrase};
-use crate::Result;
+use super::{Menu, Offered, Runner};
+use crate::{Contract, Effect, Result, object, phrase};
 
 /// Up to this many added tools are all shown.
 const SHOWN_WHOLE: usize = 20;
@@ -27,11 +27,15 @@ impl Catalogue {
         finder: String,
         encoders: Option<&dyn Encoders>,
     ) -> Result<Option<Self>> {
-        let tools: Vec<_> = offered.iter().filter(|it| matches!(it.runner, Runner::Added(_))).cloned().collect();
-        let Some(encoders) = encoders.filter(|_| tools.len() > SHOWN_WHOLE) else { return Ok(None) };
+        let tools: Vec<_> = offered.iter().filter(|tool| matches!(tool.runner, Runner::Added(_))).cloned().collect();
+        let Some(encoders) = encoders else { return Ok(None) };
+        if tools.len() <= SHOWN_WHOLE {
+            return Ok(None);
+        }
         let document = |offered: &Arc<Offered>| {
             let mut document = Document::default();
-            (document.name, document.text) = (offered.name().into(), offered.contract.description.clone());
+            document.name = offered.name().into();
+            document.text = offered.contract.description.clone();
             document
         };
         let index =

@@ -5,7 +5,8 @@ use branchwise_input::Table;
 use branchwise_retrieve::{DocIndex, Query};
 use serde_json::json;
 
-use super::{Contract, Effect, Tool, ToolContext, object, phrase, text};
+use super::Tool;
+use crate::{Contract, Effect, Observation, Place, Result, object, phrase, text};
 
 pub(crate) struct Docs(pub(crate) DocIndex);
 
@@ -16,11 +17,13 @@ impl Tool for Docs {
         Contract::new("docs", "Search the documentation.", parameters, Effect::ReadOnly)
     }
 
-    async fn run(&self, arguments: &Table, _: &mut ToolContext<'_>) -> Result<String, String> {
-        let hits = self.0.search(&Query::new(text(arguments, "query"), 3)).await.map_err(|error| error.to_string())?;
-        Ok(hits
-            .iter()
-            .map(|hit| format!("{} ({}): {}\n", hit.document.label(), hit.document.source, hit.document.summary(700)))
-            .collect())
+    async fn call(&self, _: &Place, arguments: &Table) -> Result<Observation> {
+        let hits = match self.0.search(&Query::new(text(arguments, "query"), 3)).await {
+            Ok(hits) => hits,
+            Err(error) => return Ok(Observation::hint(error.to_string())),
+        };
+        let documents = hits.iter().map(|hit| hit.document);
+        let lines = documents.map(|found| format!("{} ({}): {}\n", found.label(), found.source, found.summary(700)));
+        Ok(Observation::new(lines.collect::<String>()))
     }
 }

@@ -1,11 +1,10 @@
 //! Two tools as one, which saves the model a turn.
 
 use branchwise_input::Table;
-use branchwise_lm::References;
+use branchwise_schema::References;
 use serde_json::Value;
 
-use super::{Contract, Effect};
-use crate::{Result, bad_input};
+use crate::{Contract, Effect, Result, bad_input};
 
 pub(super) const AND: &str = "_and_";
 
@@ -14,7 +13,8 @@ pub(super) fn contract(a: &Contract, b: &Contract) -> Result<Contract> {
     if a.name == b.name || a.effect.max(b.effect) == Effect::Irreversible {
         return Err(bad_input("tools: only two different tools that are not irreversible can be fused"));
     }
-    let (mut properties, mut required) = (Table::new(), Vec::<Value>::new());
+    let mut properties = Table::new();
+    let mut required = Vec::<Value>::new();
     let mut definitions = Table::new();
     for given in [&a.parameters, &b.parameters] {
         // A bad schema stays as it is, to be refused when the tool is offered.
@@ -26,8 +26,13 @@ pub(super) fn contract(a: &Contract, b: &Contract) -> Result<Contract> {
                 properties.insert(name.clone(), property.clone());
             }
         }
-        let new: Vec<_> =
-            schema["required"].as_array().into_iter().flatten().filter(|it| !required.contains(it)).cloned().collect();
+        let new: Vec<_> = schema["required"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter(|name| !required.contains(name))
+            .cloned()
+            .collect();
         required.extend(new);
     }
     Ok(Contract {

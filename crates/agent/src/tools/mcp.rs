@@ -13,8 +13,8 @@ use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig
 use rmcp::transport::{StreamableHttpClientTransport, TokioChildProcess};
 use serde_json::json;
 
-use super::{Contract, Effect, Tool, ToolContext};
-use crate::{AgentSettings, Result, bad_input};
+use super::Tool;
+use crate::{AgentSettings, Contract, Effect, Observation, Place, Result, bad_input};
 
 /// The variable with the key for servers that are reached by HTTP.
 const KEY_VARIABLE: &str = "BRANCHWISE_MCP_KEY";
@@ -48,7 +48,8 @@ struct Remote {
 
 /// Connects to the settings' servers. A tool whose name an earlier one has gets its server's number behind it.
 pub(crate) async fn connect(settings: &AgentSettings) -> Result<Vec<Arc<dyn Tool>>> {
-    let (mut tools, mut names) = (Vec::<Arc<dyn Tool>>::new(), Vec::new());
+    let mut tools = Vec::<Arc<dyn Tool>>::new();
+    let mut names = Vec::new();
     for (place, number) in settings.mcp.iter().zip(1..) {
         let label = format!("MCP server {number}");
         let fault = |cause: String| {
@@ -115,15 +116,16 @@ impl Tool for Remote {
         self.contract.clone()
     }
 
-    async fn run(&self, arguments: &Table, context: &mut ToolContext<'_>) -> Result<String, String> {
+    async fn call(&self, _: &Place, arguments: &Table) -> Result<Observation> {
         let request = CallToolRequestParams::new(self.name.clone()).with_arguments(arguments.clone());
         let result = match self.server.service.call_tool(request).await {
             Ok(result) => result,
-            Err(ServiceError::McpError(refusal)) => return Err(as_data(&refusal.message)),
+            Err(ServiceError::McpError(refusal)) => return Ok(Observation::hint(as_data(&refusal.message))),
             // The journal then has the call without a result, so a resumed run knows that it may have taken effect.
             Err(error) => {
-                let (label, cause) = (&self.server.label, without_addresses(&error.to_string()));
-                return context.fatal(Err(bad_input(format!("{label} was lost during `{}`: {cause}", self.name))));
+                let label = &self.server.label;
+                let cause = without_addresses(&error.to_string());
+                return Err(bad_input(format!("{label} was lost during `{}`: {cause}", self.name)));
             }
         };
         let part = |block: &ContentBlock| match block {
@@ -134,6 +136,6 @@ impl Tool for Remote {
             ([], Some(structured)) => structured.to_string(),
             (content, _) => content.iter().map(part).collect::<Vec<_>>().join("\n"),
         };
-        if result.is_error == Some(true) { Err(as_data(&text)) } else { Ok(as_data(&text)) }
+        Ok(Observation { is_hint: result.is_error == Some(true), ..Observation::new(as_data(&text)) })
     }
 }

@@ -2,12 +2,41 @@
 
 use std::sync::Arc;
 
+use branchwise_schema::listed_values;
 use serde_json::{Value, json};
 
-use super::{Contract, Offered, object};
-use crate::{Environment, Place, Result, ToolCall};
+use super::{Offered, Runner};
+use crate::{Contract, Environment, Place, Result, ToolCall, object};
 
 const THOUGHT_CHARACTERS: u64 = 200;
+
+/// The schema of the calls that a state has not had yet.
+pub(crate) struct Untried {
+    /// `None` if it has had them all.
+    pub(crate) schema: Option<Value>,
+    /// Whether every tool but the one that ends the run has only listed arguments.
+    pub(crate) is_all_listed: bool,
+}
+
+fn proposal(tool: &str, arguments: Value, with_thought: bool) -> Value {
+    let thought = json!({"type": "string", "maxLength": THOUGHT_CHARACTERS});
+    let mut proposal = if with_thought {
+        object(json!({"thought": thought, "tool": {"const": tool}, "arguments": arguments}), 3)
+    } else {
+        object(json!({"tool": {"const": tool}, "arguments": arguments}), 2)
+    };
+    proposal["additionalProperties"] = false.into();
+    proposal
+}
+
+/// The schema of these arguments and no others.
+fn exactly(arguments: &Value) -> Value {
+    let given = arguments.as_object().into_iter().flatten();
+    let properties = Value::Object(given.map(|(name, value)| (name.clone(), json!({"const": value}))).collect());
+    let mut schema = object(properties, usize::MAX);
+    schema["additionalProperties"] = false.into();
+    schema
+}
 
 #[derive(Clone, Default)]
 pub(crate) struct Menu(pub(crate) Vec<Arc<Offered>>);
@@ -40,17 +69,42 @@ impl Menu {
             if let Some((environment, place)) = at {
                 environment.narrow(place, &offered.contract, &mut arguments)?;
             }
-            let thought = json!({"type": "string", "maxLength": THOUGHT_CHARACTERS});
-            let mut proposal = match with_thought {
-                true => {
-                    object(json!({"thought": thought, "tool": {"const": offered.name()}, "arguments": arguments}), 3)
-                }
-                false => object(json!({"tool": {"const": offered.name()}, "arguments": arguments}), 2),
-            };
-            proposal["additionalProperties"] = false.into();
-            options.push(proposal);
+            options.push(proposal(offered.name(), arguments, with_thought));
         }
         Ok(json!({"anyOf": options}))
+    }
+
+    /// Like [`schema`](Self::schema), without the listed calls that were tried. `None` if that leaves none out.
+    pub(crate) fn untried(
+        &self,
+        environment: &dyn Environment,
+        place: &Place,
+        with_thought: bool,
+        was_tried: impl Fn(&ToolCall) -> bool,
+    ) -> Result<Option<Untried>> {
+        let mut options = Vec::new();
+        let mut is_all_listed = true;
+        let mut is_narrower = false;
+        for offered in &self.0 {
+            let mut arguments = offered.decoding.clone();
+            environment.narrow(place, &offered.contract, &mut arguments)?;
+            match listed_values(&arguments) {
+                None => is_all_listed &= matches!(offered.runner, Runner::Finish),
+                Some(all) => {
+                    let is_new = |given: &&Value| !was_tried(&ToolCall::new(offered.name(), (*given).clone()));
+                    let left: Vec<_> = all.iter().filter(is_new).map(exactly).collect();
+                    is_narrower |= left.len() < all.len();
+                    if left.is_empty() {
+                        continue;
+                    } else if left.len() < all.len() {
+                        arguments = json!({"anyOf": left});
+                    }
+                }
+            }
+            options.push(proposal(offered.name(), arguments, with_thought));
+        }
+        let schema = (!options.is_empty()).then(|| json!({"anyOf": options}));
+        Ok(is_narrower.then_some(Untried { schema, is_all_listed }))
     }
 
     /// The call's tool, or a hint that says exactly what is wrong. `all` are those that may be called at some point.
@@ -62,9 +116,10 @@ impl Menu {
     ) -> Result<Arc<Offered>, String> {
         let names = || self.0.iter().map(|offered| offered.name()).collect::<Vec<_>>().join(", ");
         let Some(offered) = self.0.iter().find(|offered| offered.name() == call.tool) else {
-            return Err(match all.0.iter().any(|offered| offered.name() == call.tool) {
-                true => format!("`{}` cannot come now. The next tool must be one of {}.", call.tool, names()),
-                false => format!("There is no tool `{}`. The tools are {}.", call.tool, names()),
+            return Err(if all.0.iter().any(|offered| offered.name() == call.tool) {
+                format!("`{}` cannot come now. The next tool must be one of {}.", call.tool, names())
+            } else {
+                format!("There is no tool `{}`. The tools are {}.", call.tool, names())
             });
         };
         let unfit = |causes| format!("The call does not fit `{}`. {causes}.", offered.name());

@@ -3,66 +3,45 @@
 use std::sync::Arc;
 
 use branchwise_input::unknown_key;
-use branchwise_lm::{Encoders, Schema};
-use serde_json::{Value, json};
+use branchwise_lm::Encoders;
 
 use super::catalogue::Catalogue;
-use super::commands::SANDBOXED;
 use super::fused::{self, AND};
-use super::{Contract, Effect, LONGEST_WRITTEN, Tool, object};
-use crate::role::{FINISH, START};
-use crate::{AgentSettings, Branching, Environment, Result, Strategy, ToolCall, bad_input};
+use super::{Offered, Runner, Tool};
+use crate::{AgentSettings, Branching, Contract, Effect, Environment, Result, ToolCall, bad_input};
 
-/// What carries a call out.
-#[derive(Clone)]
-pub(crate) enum Runner {
-    Environment,
-    Added(Arc<dyn Tool>),
-    /// Shows the verdict.
-    Test,
-    Fused(Arc<Offered>, Arc<Offered>),
-    /// Searches the catalogue.
-    FindTools,
-    /// Ends the run with an answer, or a worker's part of it.
-    Finish,
-    /// Puts a question to the model itself, within a planned program.
-    Ask,
-    /// Hands a task to the worker of this name.
-    Worker,
+pub(crate) const FINISH: &str = "finish";
+
+/// In the rules of order, this stands for the time before any tool.
+pub(crate) const START: &str = "start";
+
+/// A tool that the settings may offer.
+struct Known {
+    runner: Runner,
+    contract: Contract,
 }
 
-pub(crate) struct Offered {
-    pub(crate) runner: Runner,
-    pub(crate) contract: Contract,
-    pub(super) schema: Schema,
-    /// The schema under which its arguments are decoded.
-    pub(super) decoding: Value,
-}
-
-impl Offered {
-    pub(crate) fn new(runner: Runner, mut contract: Contract) -> Result<Arc<Self>> {
-        let fault = |cause: String| bad_input(format!("the tool `{}` has a bad schema: {cause}", contract.name));
-        if !contract.parameters.is_object() {
-            return Err(fault("it must be an object".into()));
+/// The environment's tools and the added ones, and the names of the fused ones that are offered unasked.
+fn known_tools(environment: &dyn Environment, added: &[Arc<dyn Tool>]) -> (Vec<Known>, Vec<String>) {
+    let manner = environment.manner();
+    let mut known = Vec::new();
+    for mut contract in environment.tools() {
+        if environment.branching() == Branching::Never && contract.effect != Effect::ReadOnly {
+            contract.effect = Effect::Irreversible;
         }
-        let properties = contract.parameters.get_mut("properties").and_then(Value::as_object_mut).into_iter().flatten();
-        let limits: Vec<_> = properties
-            .filter_map(|(name, it)| Some((name.clone(), it.as_object_mut()?.shift_remove(LONGEST_WRITTEN)?)))
-            .collect();
-        let schema = Schema::of_arguments(&contract.parameters).map_err(fault)?;
-        let mut decoding = schema.for_decoding();
-        for (name, longest) in limits {
-            if let Some(Value::Object(property)) = decoding.get_mut("properties").and_then(|all| all.get_mut(name)) {
-                property.insert("maxLength".into(), longest);
-            }
-        }
-        contract.parameters = schema.json().clone();
-        Ok(Arc::new(Self { runner, contract, decoding, schema }))
+        known.push(Known { runner: Runner::Environment, contract });
     }
-
-    pub(crate) fn name(&self) -> &str {
-        &self.contract.name
+    known.extend(manner.verdict_tool.map(|contract| Known { runner: Runner::Test, contract }));
+    let added: Vec<_> =
+        added.iter().map(|tool| Known { runner: Runner::Added(tool.clone()), contract: tool.contract() }).collect();
+    let is_added = |name: &str| added.iter().any(|tool| tool.contract.name == name);
+    if manner.tools_give_way {
+        known.retain(|own| !is_added(&own.contract.name));
     }
+    let pairs = manner.fused.iter().filter(|pair| !pair.iter().any(|name| is_added(name)));
+    let fused = pairs.map(|pair| pair.join(AND)).collect();
+    known.extend(added);
+    (known, fused)
 }
 
 pub(crate) struct Toolbox {
@@ -73,38 +52,21 @@ pub(crate) struct Toolbox {
 }
 
 impl Toolbox {
-    /// An added tool takes the place of a built-in one of its name.
     pub(crate) async fn new(
         settings: &AgentSettings,
         environment: &dyn Environment,
         added: &[Arc<dyn Tool>],
         encoders: Option<&dyn Encoders>,
     ) -> Result<Self> {
-        let mut known: Vec<(Runner, Contract)> = Vec::new();
-        for mut contract in environment.tools() {
-            if environment.branching() == Branching::Never && contract.effect != Effect::ReadOnly {
-                contract.effect = Effect::Irreversible;
-            }
-            known.push((Runner::Environment, contract));
-        }
-        let has_test = environment.has_verifier() && environment.folder().is_some();
-        let test = Contract::new("test", "Run the check.", object(json!({}), 0), Effect::ReadOnly);
-        known.extend(has_test.then_some((Runner::Test, Contract { timeout: SANDBOXED, ..test })));
-        let added: Vec<_> = added.iter().map(|tool| (Runner::Added(tool.clone()), tool.contract())).collect();
-        let mut defaults: Vec<_> = has_test.then(|| format!("edit{AND}test")).into_iter().collect();
-        if environment.folder().is_some() {
-            known.retain(|own| added.iter().all(|other| other.1.name != own.1.name));
-            defaults.retain(|_| added.iter().all(|other| !["edit", "test"].contains(&other.1.name.as_str())));
-        }
-        known.extend(added);
-        let names: Vec<_> = known.iter().map(|tool| tool.1.name.clone()).collect();
+        let (known, defaults) = known_tools(environment, added);
+        let names: Vec<_> = known.iter().map(|tool| tool.contract.name.clone()).collect();
         if let Some((_, twice)) = names.iter().enumerate().find(|(at, name)| names[..*at].contains(name)) {
             return Err(bad_input(format!("the tool name `{twice}` is taken")));
         }
 
         let find = |name: &str| {
-            let found = known.iter().find(|tool| tool.1.name == name);
-            found.map(|(runner, contract)| Offered::new(runner.clone(), contract.clone())).transpose()
+            let found = known.iter().find(|tool| tool.contract.name == name);
+            found.map(|tool| Offered::new(tool.runner.clone(), tool.contract.clone())).transpose()
         };
         let mut offered = Vec::new();
         for name in settings.tools.clone().unwrap_or_else(|| [names.clone(), defaults].concat()) {
@@ -131,13 +93,14 @@ impl Toolbox {
 
     /// Fails if the workers or the rules of order name a tool that there is not.
     fn check_names(&self, settings: &AgentSettings) -> Result<()> {
-        let (tools, finish) = (self.names(), self.free_name(FINISH));
+        let tools = self.names();
+        let finish = self.free_name(FINISH);
         for (worker, own) in &settings.workers {
             if let Some(name) = own.tools.iter().flatten().find(|name| self.get(name).is_none()) {
                 return Err(unknown_key(&format!("workers.{worker}.tools.{name}"), &tools).into());
             }
         }
-        let workers = settings.workers.keys().map(String::as_str).filter(|_| settings.strategy == Strategy::Supervisor);
+        let workers = settings.workers.keys().map(String::as_str);
         let known: Vec<_> = tools.into_iter().chain(workers).chain([finish.as_str(), START]).collect();
         let mut named = settings.follows.iter().flat_map(|(first, next)| next.iter().chain([first]));
         match named.find(|name| !known.contains(&name.as_str())) {

@@ -3,7 +3,7 @@
 use branchwise_lm::{Model, Sampling, Token};
 use branchwise_search::{Action, Context, HookError, Problem, Settings, Step, search};
 
-use super::workloads::{Scale, Text, Work, timed};
+use super::work::{Scale, Text, Work, timed};
 
 const PROMPT_TOKENS: usize = 128;
 
@@ -20,7 +20,8 @@ pub(super) fn searches<'a>(
     let steps = width * settings.samples;
     let size = format!("{problems} searches of {levels} levels, each with {steps} steps of {step_tokens} tokens");
     let work = timed((0..problems).map(move |problem| {
-        let (settings, prompt) = (settings.clone(), text.of(problem, PROMPT_TOKENS));
+        let settings = settings.clone();
+        let prompt = text.of(problem, PROMPT_TOKENS);
         let steps = JudgedSteps { policy, judge, prompt, step_tokens, good: text.of(1, 1) };
         async move { search(&steps, &settings, problem as u64).await }
     }));

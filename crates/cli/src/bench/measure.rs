@@ -7,7 +7,8 @@ use branchwise_lm::Stats;
 use branchwise_task::Result;
 use serde::Serialize;
 
-use super::workloads::{Scale, Workload};
+use super::work::Scale;
+use super::workloads::Workload;
 
 #[derive(Serialize)]
 pub(super) struct Measurement {
@@ -61,7 +62,8 @@ impl Timing {
         };
         engines.iter().for_each(Engine::clear_cache);
         let (work, size) = workload.prepare(&models, scale).await?;
-        let (before, started) = (totals(), Instant::now());
+        let before = totals();
+        let started = Instant::now();
         let mut latencies = work.await?;
         let seconds = started.elapsed().as_secs_f64();
         latencies.sort_by(f64::total_cmp);

@@ -2,6 +2,7 @@
 
 mod beam;
 mod measure;
+mod work;
 mod workloads;
 
 use std::path::PathBuf;
@@ -15,8 +16,9 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use self::measure::{Measurement, Timing};
-use self::workloads::{Scale, Workload};
-use crate::loading::Loading;
+use self::work::Scale;
+use self::workloads::Workload;
+use crate::models::named;
 use crate::output::{self, percent};
 use crate::{Verdict, doctor};
 
@@ -28,17 +30,14 @@ pub(crate) struct Arguments {
     /// A Hub id, a folder or a preset
     #[arg(long, value_name = "NAME", default_value = "smollm2-135m")]
     model: String,
-    #[command(flatten)]
-    loading: Loading,
-    /// Turn drafting off in the workloads that use it. The decode workloads never do
-    #[arg(long)]
-    no_drafting: bool,
     /// Run each workload this often, from a cold cache, and report the run of median time
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
     repeats: u16,
     /// Write the results here as JSON
     #[arg(long, value_name = "FILE", default_value = "bench.json")]
-    out: PathBuf,
+    pub(crate) out: PathBuf,
+    #[command(flatten)]
+    engine: EngineSettings,
 }
 
 /// The contents of bench.json.
@@ -87,13 +86,13 @@ fn copies(workload: Workload) -> usize {
 pub fn check_bench_file(path: &std::path::Path) -> Result<()> {
     let is_figures = |start: &[u8]| {
         let start: String = String::from_utf8_lossy(start).split_whitespace().collect();
-        [r#"{"format":1,"environment":"#, r#"{"format":1,"devices":"#].iter().any(|it| start.starts_with(it))
+        [r#"{"format":1,"environment":"#, r#"{"format":1,"devices":"#].iter().any(|opening| start.starts_with(opening))
     };
     Ok(branchwise_input::check_replaceable(path, "a file of benchmark figures", is_figures)?)
 }
 
 pub(crate) async fn bench(arguments: Arguments) -> Result<Verdict> {
-    let settings = arguments.loading.settings(&arguments.model);
+    let settings = named(&arguments.engine, &arguments.model);
     let workloads = if arguments.workloads.is_empty() { Workload::value_variants() } else { &arguments.workloads };
     check_bench_file(&arguments.out)?;
     let roofline = Roofline::measure(&settings)?;
@@ -107,7 +106,7 @@ pub(crate) async fn bench(arguments: Arguments) -> Result<Verdict> {
         environment: json!(doctor::environment()),
         model,
         random_weights: settings.random_weights,
-        drafting: !arguments.no_drafting,
+        drafting: arguments.engine.drafting,
         repeats: arguments.repeats,
         ceiling_flops_per_second: roofline.flops_per_second,
         ceiling_bytes_per_second: roofline.bytes_per_second,
@@ -186,7 +185,8 @@ fn table(report: &Report) -> String {
     }
     let ModelInfo { name, device, dtype, quantize, kernels, .. } = &report.model;
     let dtype = quantize.as_ref().map_or(dtype.clone(), |weights| format!("{dtype} with {weights} weights"));
-    let (flops, bytes) = (report.ceiling_flops_per_second / 1e9, report.ceiling_bytes_per_second / 1e9);
+    let flops = report.ceiling_flops_per_second / 1e9;
+    let bytes = report.ceiling_bytes_per_second / 1e9;
     lines.push(format!(
         "{name} on {device} in {dtype} ({kernels}). The roofline is {flops:.0} GFLOP/s and {bytes:.0} GB/s."
     ));

@@ -1,8 +1,8 @@
 //! What `bench` measures. Synthetic prompts are token ids, so their sizes hold for any tokenizer.
 
+use super::work::{PROMPT_TOKENS, Scale, Text, Work, timed};
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::time::Instant;
 
 use branchwise_input::Table;
 use branchwise_lm::{Meter, Model, Sampling, Token};
@@ -10,10 +10,9 @@ use branchwise_search::Settings;
 use branchwise_task::{Attempt, MAIN_MODEL, Result};
 use clap::ValueEnum;
 use futures::FutureExt;
-use futures::future::{LocalBoxFuture, try_join_all};
+use futures::future::try_join_all;
 use serde_json::{Value, json};
 
-const PROMPT_TOKENS: usize = 1024;
 const DECODED_TOKENS: usize = 32;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -54,13 +53,6 @@ pub(super) enum Workload {
     Host,
 }
 
-/// Whether the large workloads keep their size, or shrink to what a CPU does in seconds.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Scale {
-    Full,
-    Small,
-}
-
 /// Sequences that share nothing, and the tokens that each has in the cache.
 #[derive(Clone, Copy)]
 struct Contexts {
@@ -83,9 +75,6 @@ impl Contexts {
         Ok(contexts)
     }
 }
-
-/// The timed part of a workload. It gives the latency of each of its calls or searches.
-pub(super) type Work<'a> = LocalBoxFuture<'a, Result<Vec<f64>>>;
 
 impl Workload {
     pub(super) fn name(self) -> String {
@@ -140,36 +129,6 @@ impl Workload {
     }
 }
 
-/// Makes token sequences that differ from their first token on.
-#[derive(Clone, Copy)]
-pub(super) struct Text {
-    vocab_size: usize,
-}
-
-impl Text {
-    pub(super) fn of(self, variant: usize, length: usize) -> Vec<Token> {
-        (0..length)
-            .map(|at| ((variant + at * (7919 + 2 * variant) + at * at * 31) % self.vocab_size) as Token)
-            .collect()
-    }
-
-    fn prompt(self) -> Vec<Token> {
-        self.of(200, PROMPT_TOKENS)
-    }
-}
-
-/// Runs the calls together.
-pub(super) fn timed<'a, T: 'a, E: Into<branchwise_task::Error> + 'a>(
-    calls: impl IntoIterator<Item = impl Future<Output = Result<T, E>> + 'a>,
-) -> Work<'a> {
-    let time = |call| async {
-        let started = Instant::now();
-        FutureExt::map(call, |result: Result<T, E>| result.map_err(Into::into)).await?;
-        Ok(started.elapsed().as_secs_f64())
-    };
-    try_join_all(calls.into_iter().map(time)).boxed_local()
-}
-
 async fn cached_prompt(model: &Model, text: Text) -> Result<Vec<Token>> {
     model.score(text.prompt(), [text.of(0, 1)]).await?;
     Ok(text.prompt())
@@ -196,7 +155,8 @@ async fn traces(
 fn continue_each(model: &Model, text: Text, contexts: Vec<Vec<Token>>, tokens: usize) -> Work<'_> {
     timed(contexts.into_iter().enumerate().map(move |(sequence, context)| async move {
         let mut sampling = Sampling::default();
-        (sampling.max_tokens, sampling.ignore_eos) = (tokens, true);
+        sampling.max_tokens = tokens;
+        sampling.ignore_eos = true;
         model.generate([context, text.of(sequence, 1)].concat(), &sampling).await
     }))
 }
@@ -206,7 +166,8 @@ fn score_actions(model: &Model, text: Text, states: Vec<Vec<Token>>) -> Work<'_>
 }
 
 async fn deep_tree(model: &Model, text: Text, prompt: Vec<Token>) -> Result<Vec<f64>> {
-    let (mut level, mut latencies) = (vec![prompt], Vec::new());
+    let mut level = vec![prompt];
+    let mut latencies = Vec::new();
     for depth in 0..5 {
         let edges = [0, 1].map(|side| text.of(2 * depth + side, 48));
         level = level.iter().flat_map(|path| edges.iter().map(move |edge| [&path[..], edge].concat())).collect();
@@ -217,13 +178,15 @@ async fn deep_tree(model: &Model, text: Text, prompt: Vec<Token>) -> Result<Vec<
 
 fn searches<'a>(model: &Model, generate: Value, arm: &Value, algorithm: &str) -> Result<Work<'a>> {
     let mut settings = Settings::named(algorithm)?;
-    (settings.iterations, settings.depth) = (10, generate["steps"].as_u64().map(|steps| steps as usize));
+    settings.iterations = 10;
+    settings.depth = generate["steps"].as_u64().map(|steps| steps as usize);
     let task =
         branchwise_tasks::registry().load("pddl", &Table::from_iter([("generate".into(), generate)]), Path::new(""))?;
     let solver = task.arm(&arm.as_object().cloned().unwrap_or_default(), &settings)?;
     let models = BTreeMap::from([(MAIN_MODEL.to_owned(), model.clone())]);
     Ok(timed((0..task.names().len()).map(|problem| {
-        let (solver, attempt) = (solver.clone(), Attempt::new(settings.clone(), 0, &models, Meter::default()));
+        let solver = solver.clone();
+        let attempt = Attempt::new(settings.clone(), 0, &models, Meter::default());
         async move { solver.solve(problem, &attempt).await }
     })))
 }

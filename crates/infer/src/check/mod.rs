@@ -1,22 +1,18 @@
 //! The start-up check: kernels are trusted only once they have agreed with plain attention on this device.
 
 mod parts;
+mod trial;
 
+pub(crate) use self::trial::Trial;
+use self::trial::{VOCAB_SIZE, compare, tolerance};
 use branchwise_lm::{Error, Result};
-use branchwise_schedule::{Limits, Scheduler};
-use tch::{Device, Kind, TchError};
+use tch::{Device, Kind};
 
-use crate::checkpoint::Weights;
-use crate::device::{Card, Tuning, device_label, dtype_label, guarded, is_out_of_memory, wait_for};
+use crate::device::{Card, device_label, dtype_label, is_out_of_memory, wait_for};
 use crate::families::{HeadKind, MixerSpec, ModelSpec};
 use crate::gpu::{Gpu, Variants};
-use crate::model::{Ask, AttentionKernel, Kernels, Network, Placement, Progress, Query, Transformer};
+use crate::model::{AttentionKernel, Kernels, Placement};
 use crate::settings::{KernelChoice, StandIn};
-use crate::torch_message;
-
-/// Two blocks of the kernel that reads the logits, and an odd rest.
-const VOCAB_SIZE: i64 = 2 * 4096 + 77;
-const CACHE_TOKENS: usize = 1024;
 
 /// The fastest kernels that pass their check with this model's heads. It warns of any that do not.
 pub(crate) fn trusted_kernels(spec: &ModelSpec, placement: Placement, choice: KernelChoice) -> Result<Kernels> {
@@ -73,58 +69,6 @@ pub(crate) fn gpu_kernels(
     })
 }
 
-/// One side of a comparison.
-pub(crate) struct Trial {
-    pub(crate) placement: Placement,
-    pub(crate) kernels: Kernels,
-}
-
-impl Trial {
-    /// Runs `work` on a model with random weights.
-    fn with_model<T>(
-        &self,
-        spec: &ModelSpec,
-        work: impl FnOnce(&mut Transformer) -> Result<T, TchError>,
-    ) -> Result<T, String> {
-        let weights = Weights::random(self.placement.device);
-        let network = weights.and_then(|weights| Network::load(spec.clone(), weights, self.placement));
-        let tuning = Tuning { call_cost_keys: 128, ..Tuning::GPU };
-        let mut model = Transformer::new(network.map_err(|error| error.to_string())?, self.kernels.clone(), tuning);
-        let outcome = guarded(|| {
-            model.make_pool(CACHE_TOKENS)?;
-            work(&mut model)
-        });
-        outcome.flatten().map_err(|error| torch_message(&error))
-    }
-
-    /// The logits after each sequence of each step. Unless they `share`, each step starts from an empty cache.
-    pub(crate) fn logits(&self, spec: &ModelSpec, steps: &[Vec<Vec<u32>>], share: bool) -> Result<Vec<f32>, String> {
-        self.with_model(spec, |model| {
-            let mut scheduler =
-                Scheduler::new(Limits { cache_tokens: CACHE_TOKENS, batch_tokens: CACHE_TOKENS, sequences: 64 });
-            let mut logits = Vec::new();
-            for sequences in steps {
-                let ids: Vec<_> = sequences.iter().map(|tokens| scheduler.submit(tokens.clone())).collect();
-                let batch = scheduler.plan().batch;
-                let progress = model.forward(&batch, model.plan(&batch), usize::MAX)?;
-                if !matches!(progress, Progress::Rows(rows) if rows == batch.tokens.len()) {
-                    return Err(TchError::Torch("the check's pool is too small for its steps".into()));
-                }
-                let slots = ids.iter().zip(sequences).flat_map(|(&id, tokens)| scheduler.slots(id, tokens.len() - 1));
-                let queries: Vec<_> = slots.flatten().map(|slot| Query { slot, ask: Ask::Logits }).collect();
-                logits.extend(model.read(&queries)?.wait()?.into_iter().flat_map(|answer| answer.values));
-                for id in ids {
-                    scheduler.remove(id);
-                }
-                if !share {
-                    scheduler.clear_cache();
-                }
-            }
-            Ok(logits)
-        })
-    }
-}
-
 /// Runs a branching text through a few random layers, on these kernels with its prefixes shared, and on
 /// the CPU in f32 one sequence at a time with plain attention. Gives the largest difference in logits,
 /// relative to the largest logit. The parts that decide something are then checked on their own.
@@ -143,22 +87,6 @@ pub(crate) fn check(spec: &ModelSpec, placement: Placement, kernels: Kernels) ->
     parts::check_routing(spec, &tried, &reference)?;
     tracing::debug!("{} passed the check with an error of {error:.1e}", tried.kernels.name(placement));
     Ok(error)
-}
-
-fn tolerance(dtype: Kind) -> f64 {
-    match dtype {
-        Kind::Float => 1e-4,
-        Kind::Half => 5e-3,
-        _ => 4e-2,
-    }
-}
-
-/// The largest difference relative to the largest wanted number, if that is within the tolerance.
-fn compare(what: &str, found: &[f32], wanted: &[f32], tolerance: f64) -> Result<f64, String> {
-    let scale = wanted.iter().fold(0.0, |largest: f32, number| largest.max(number.abs()));
-    let differences = found.iter().zip(wanted).map(|(found, wanted)| f64::from(((found - wanted) / scale).abs()));
-    let error = differences.max_by(f64::total_cmp).unwrap_or(f64::NAN);
-    if error <= tolerance { Ok(error) } else { Err(format!("{what} differ by {error:.1e}, more than {tolerance:.0e}")) }
 }
 
 /// A quick model that needs the same variants of the kernels, with a layer of each kind and at least two.
@@ -203,6 +131,6 @@ pub(crate) fn small(spec: &ModelSpec) -> ModelSpec {
 /// A prompt that is long enough for its keys to be split, then many branches, then a single row as in decoding.
 pub(crate) fn branching_steps() -> Vec<Vec<Vec<u32>>> {
     let text = |seed: u32, length: u32| (0..length).map(move |at| (at * at * 7 + at * seed + seed) % 256);
-    let branch = |it: u32| text(1, 250).chain(text(2 + it / 3, 21)).chain(text(9 + it, 1 + it * 3)).collect::<Vec<_>>();
+    let branch = |at: u32| text(1, 250).chain(text(2 + at / 3, 21)).chain(text(9 + at, 1 + at * 3)).collect::<Vec<_>>();
     vec![vec![branch(0)], (1..8).map(branch).collect(), vec![[branch(0), vec![3]].concat()]]
 }

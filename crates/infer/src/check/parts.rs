@@ -7,7 +7,7 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use tch::{Device, Kind, TchError, Tensor};
 
-use super::{Trial, VOCAB_SIZE, compare, tolerance};
+use super::trial::{Trial, VOCAB_SIZE, compare, tolerance};
 use crate::families::{FeedForwardSpec, LayerSpec, ModelSpec};
 use crate::model::{Answer, Ask, Draw, Mask, Penalty, Pick, Query};
 

@@ -1,7 +1,7 @@
 //! A checkpoint's files of tensors, memory-mapped: safetensors, or torch's `.bin`.
 
+use super::place::Place;
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -20,16 +20,6 @@ pub(super) struct Archive {
 pub(super) struct Entry {
     file: Rc<(PathBuf, Mmap)>,
     place: Place,
-}
-
-/// Where a tensor lies in its file.
-pub(super) struct Place {
-    /// Its type, or the name of one that we cannot read.
-    pub(super) kind: Result<Kind, String>,
-    pub(super) shape: Vec<i64>,
-    /// In elements. Without them it is contiguous.
-    pub(super) strides: Option<Vec<i64>>,
-    pub(super) bytes: Range<usize>,
 }
 
 impl Archive {
@@ -56,20 +46,22 @@ impl Archive {
         let file = std::fs::File::open(path).map_err(|error| damaged(&error))?;
         // SAFETY: the map is only read, and only while loading. Checkpoints are not rewritten in place.
         let map = unsafe { Mmap::map(&file) }.map_err(|error| damaged(&error))?;
-        let places = if path.extension().is_some_and(|it| it == "bin") {
+        let places = if path.extension().is_some_and(|extension| extension == "bin") {
             pickle::places(&map)
         } else {
             safetensors_places(&map)
         };
-        let (places, file) = (places.map_err(|cause| damaged(&cause))?, Rc::new((path.to_owned(), map)));
+        let places = places.map_err(|cause| damaged(&cause))?;
+        let file = Rc::new((path.to_owned(), map));
         self.entries.extend(places.into_iter().map(|(name, place)| (name, Entry { file: file.clone(), place })));
         Ok(())
     }
 
     /// Gives the tensors Llama's names, and leaves out those of a multimodal checkpoint's other parts.
     pub(super) fn renamed(self, renames: &[(&str, &str)]) -> Self {
-        let is_of_text =
-            |name: &String| !["vision_tower.", "visual.", "multi_modal_projector."].iter().any(|it| name.contains(it));
+        let is_of_text = |name: &String| {
+            !["vision_tower.", "visual.", "multi_modal_projector."].iter().any(|part| name.contains(part))
+        };
         let rename = |name: String| {
             // PEFT keeps a wrapped module's own tensors under `base_layer`, and there too an update that it wraps again.
             let name = if name.contains(".lora_") { name } else { name.replace(".base_layer.", ".") };
@@ -85,8 +77,8 @@ impl Archive {
             entries: self
                 .entries
                 .into_iter()
-                .filter(|it| is_of_text(&it.0))
-                .map(|(name, it)| (rename(name), it))
+                .filter(|(name, _)| is_of_text(name))
+                .map(|(name, entry)| (rename(name), entry))
                 .collect(),
         }
     }
@@ -118,11 +110,13 @@ impl Entry {
 
     /// The tensor in its stored type.
     pub(super) fn read(&self, name: &str, device: Device) -> Result<Tensor> {
-        let ((path, map), Place { kind, shape, strides, bytes }) = (&*self.file, &self.place);
+        let (path, map) = &*self.file;
+        let Place { kind, shape, strides, bytes } = &self.place;
         let unsupported = |kind| {
             Error::Load(format!("{}: {name} is {kind}; such quantised weights are not supported", path.display()))
         };
-        let (kind, bytes) = (*kind.as_ref().map_err(unsupported)?, &map[bytes.clone()]);
+        let kind = *kind.as_ref().map_err(unsupported)?;
+        let bytes = &map[bytes.clone()];
         let read = || {
             let flat = Tensor::f_from_data_size(bytes, &[(bytes.len() / kind.elt_size_in_bytes()) as i64], kind)?;
             match strides {

@@ -4,6 +4,7 @@ mod archive;
 mod digest;
 mod lora;
 mod pickle;
+mod place;
 mod quantised;
 mod source;
 mod weights;

@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use tch::Kind;
 
-use super::archive::Place;
+use super::place::Place;
 
 type Result<T> = std::result::Result<T, String>;
 
@@ -60,15 +60,16 @@ fn place(arguments: &[Object], members: &HashMap<String, Range<usize>>) -> Optio
     let numbers = |items: &[Object]| -> Option<Vec<i64>> {
         items.iter().map(|item| if let Object::Number(number @ 0..) = item { Some(*number) } else { None }).collect()
     };
-    let (shape, strides) = (numbers(shape)?, numbers(strides)?);
+    let shape = numbers(shape)?;
+    let strides = numbers(strides)?;
     let kind = match &**class {
         "torch FloatStorage" => Ok(Kind::Float),
         "torch BFloat16Storage" => Ok(Kind::BFloat16),
         "torch HalfStorage" => Ok(Kind::Half),
         other => Err(other.to_owned()),
     };
-    let (member, size) =
-        (members.get(&format!("data/{key}"))?, kind.as_ref().map_or(1, |kind| kind.elt_size_in_bytes()));
+    let member = members.get(&format!("data/{key}"))?;
+    let size = kind.as_ref().map_or(1, |kind| kind.elt_size_in_bytes());
     let last = shape
         .iter()
         .zip(&strides)

@@ -3,6 +3,9 @@
 use cudarc::driver::result::{self, DriverError};
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 
+/// The only version of torch that this build can run on.
+pub const TORCH_VERSION: &str = "2.11.0";
+
 /// The oldest architecture in torch's CUDA 13 build.
 const OLDEST_FOR_CUDA_13: u32 = 75;
 
@@ -66,7 +69,7 @@ pub fn unusable_card(index: usize) -> Option<String> {
 
 /// Versions are CUDA's: 12,040 is 12.4.
 fn explain(architecture: u32, driver: i64, runtime: Option<i64>, torch_sees_it: bool) -> Option<String> {
-    let torch = format!("torch {}", crate::TORCH_VERSION);
+    let torch = format!("torch {}", TORCH_VERSION);
     let older_build = format!("install the CUDA 12.6 build of {torch}");
     let version = |number: i64| format!("{}.{}", number / 1000, number % 1000 / 10);
     Some(match runtime {

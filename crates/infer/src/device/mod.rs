@@ -13,7 +13,7 @@ use tch::{Cuda, Device, Kind, TchError, Tensor};
 
 pub(crate) use self::budget::{CacheBudget, Claim};
 pub(crate) use self::driver::Card;
-pub use self::driver::unusable_card;
+pub use self::driver::{TORCH_VERSION, unusable_card};
 pub(crate) use self::guard::guarded;
 pub(crate) use self::memory::{is_out_of_memory, pinned_ints, prefer_huge_pages, release_memory};
 pub(crate) use self::query::{free_bytes, hardware_name, lacks_bf16, loaded_function};

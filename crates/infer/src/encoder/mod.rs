@@ -10,7 +10,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use branchwise_lm::{EmbedAs, Embedder, EmbedderInfo, Encoders, Reranker, Result};
 
-use self::service::{Input, Service};
+use self::pipeline::Input;
+use self::service::Service;
 
 /// Loads encoders from the Hub or from folders, onto one device. They compute in f32.
 #[derive(Debug, Clone)]

@@ -7,10 +7,15 @@ use tokenizers::{EncodeInput, Encoding, Tokenizer, TruncationParams};
 
 use super::network::Network;
 use super::parts::Splitter;
-use super::service::Input;
 use crate::checkpoint::Source;
 use crate::device::{guarded, is_out_of_memory};
 use crate::torch_message;
+
+pub(super) enum Input {
+    Text(String, EmbedAs),
+    /// A query and a document.
+    Pair(String, String),
+}
 
 #[derive(Clone, Copy)]
 enum Pooling {
@@ -70,7 +75,8 @@ impl Pipeline {
 
     pub(super) fn embedder(source: &Source, device: Device) -> Result<Self> {
         const MODULES: &str = "modules.json";
-        let (mut pipeline, mut pools_prefix) = (Self::plain(source, device, false)?, true);
+        let mut pipeline = Self::plain(source, device, false)?;
+        let mut pools_prefix = true;
         for module in source.json(MODULES)?.unwrap_or_default().as_array().into_iter().flatten() {
             match module["type"].as_str().and_then(|name| name.rsplit('.').next()).unwrap_or_default() {
                 "Transformer" => {}
@@ -79,9 +85,14 @@ impl Pipeline {
                     let file = format!("{}/config.json", module["path"].as_str().unwrap_or_default());
                     let config = source.required_json(&file)?;
                     let modes = &config["pooling_mode"];
-                    let named = |mode: &Value| POOLINGS.iter().find(|it| mode == it.2).map(|it| it.0);
+                    let named =
+                        |mode: &Value| POOLINGS.iter().find(|(_, _, name)| mode == name).map(|&(pooling, ..)| pooling);
                     pipeline.poolings = match modes {
-                        Value::Null => POOLINGS.iter().filter(|it| config[it.1] == true).map(|it| it.0).collect(),
+                        Value::Null => POOLINGS
+                            .iter()
+                            .filter(|(_, key, _)| config[key] == true)
+                            .map(|&(pooling, ..)| pooling)
+                            .collect(),
                         Value::Array(modes) => modes.iter().map(named).collect::<Option<_>>().unwrap_or_default(),
                         mode => Vec::from_iter(named(mode)),
                     };
@@ -98,7 +109,8 @@ impl Pipeline {
         for (index, names) in [&["query"][..], &["document", "passage", "corpus"]].into_iter().enumerate() {
             let named = |name: &str| config["prompts"][name].as_str().filter(|text| !text.is_empty());
             let Some(prefix) = names.iter().copied().chain(default).find_map(named) else { continue };
-            let tokens = pipeline.tokenizer.encode_fast(prefix, true).map_or(0, |it| it.len().saturating_sub(1));
+            let tokens =
+                pipeline.tokenizer.encode_fast(prefix, true).map_or(0, |encoding| encoding.len().saturating_sub(1));
             pipeline.prefixes[index] = (prefix.into(), if pools_prefix { 0 } else { tokens });
         }
         Ok(pipeline)
@@ -141,7 +153,8 @@ impl Pipeline {
         let mut order: Vec<_> = (0..encoded.len()).collect();
         order.sort_by_key(|&index| (encoded[index].len(), skipped[index]));
 
-        let (mut outputs, mut rest) = (vec![Vec::new(); order.len()], &order[..]);
+        let mut outputs = vec![Vec::new(); order.len()];
+        let mut rest = &order[..];
         let mut batch_tokens = self.network.batch_tokens;
         while !rest.is_empty() {
             let mut tokens = 0;
@@ -170,9 +183,11 @@ impl Pipeline {
 
     fn run_batch(&self, texts: &[(&Encoding, usize)]) -> Result<Vec<f32>, TchError> {
         let hidden = self.network.forward(&texts.iter().map(|text| text.0).collect::<Vec<_>>())?;
-        let (mut start, mut pooled) = (0, Vec::new());
+        let mut start = 0;
+        let mut pooled = Vec::new();
         for alike in texts.chunk_by(|a, b| (a.0.len(), a.1) == (b.0.len(), b.1)) {
-            let (count, length) = (alike.len() as i64, alike[0].0.len() as i64);
+            let count = alike.len() as i64;
+            let length = alike[0].0.len() as i64;
             let all = hidden.f_narrow(0, start, count * length)?.f_view([count, length, -1])?;
             let skipped = (alike[0].1 as i64).min(length - 1);
             let own = all.f_narrow(1, skipped, length - skipped)?;

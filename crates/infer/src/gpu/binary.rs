@@ -9,11 +9,12 @@ use std::process::Command;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Argument, Launch, PYTHON, Variant};
+use super::host::PYTHON;
+use super::{Argument, Launch, Variant};
 use crate::device::{Card, loaded_function};
 
 macro_rules! sources {
-    ($($file:literal),*) => { [$(($file, include_str!(concat!("../../../../python/branchwise/_kernels/", $file)))),*] };
+    ($($file:literal),*) => { [$(($file, include_str!(concat!("../../kernels/", $file)))),*] };
 }
 
 /// Embedded, so that a Rust program needs no copy of our Python package.
@@ -62,7 +63,8 @@ impl Binary {
     /// The value of each of the binary's parameters, in the low bytes of a word. A card would take any
     /// bytes without a complaint, so every launch is checked here.
     pub(super) fn words(&self, launch: &Launch) -> Result<Vec<u64>, String> {
-        let (given, declared) = (launch.arguments.len(), self.parameters.len());
+        let given = launch.arguments.len();
+        let declared = self.parameters.len();
         if given != declared || self.parameter_bytes.get(given..) != Some(&[8; HIDDEN_POINTERS]) {
             return Err(format!("{given} arguments do not fit parameters of {:?} bytes", self.parameter_bytes));
         }
@@ -90,7 +92,8 @@ pub(super) fn compile(variants: &[Variant], card: Card, inspect: bool) -> Result
     let python = python();
     let run = || -> std::io::Result<Vec<Binary>> {
         let folder = tempfile::tempdir()?;
-        let (package, request_file) = (folder.path().join("kernels"), folder.path().join("request.json"));
+        let package = folder.path().join("kernels");
+        let request_file = folder.path().join("request.json");
         std::fs::create_dir(&package)?;
         SOURCES.iter().try_for_each(|(file, text)| std::fs::write(package.join(file), text))?;
         let request = json!({

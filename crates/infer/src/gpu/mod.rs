@@ -1,19 +1,20 @@
-//! Running the GPU's kernels, which are written in Triton in `python/branchwise/_kernels`.
+//! Running the GPU's kernels, which are written in Triton in this crate's `kernels`.
 //!
 //! A [`Launcher`] is the one step that needs a card. With Triton's interpreter in its place, a whole search
 //! runs the same kernels with the same arguments on a CPU.
 
 mod binary;
 mod cuda;
+mod host;
 mod launch;
 #[cfg(test)]
 mod tests;
 mod variants;
 
+use self::host::PYTHON;
+pub use self::host::PythonHost;
 use std::cell::Cell;
-use std::path::PathBuf;
 use std::rc::Rc;
-use std::sync::OnceLock;
 
 use tch::TchError;
 
@@ -22,23 +23,6 @@ pub use self::launch::{Argument, Launch, Launcher, Variant};
 pub(crate) use self::variants::{Variants, elementwise_programs};
 use crate::device::Card;
 use crate::families::ModelSpec;
-
-/// The Python that this process runs in, if it does.
-pub struct PythonHost {
-    /// The program, whose Triton compiles the kernels.
-    pub executable: PathBuf,
-    /// Runs a kernel in Triton's interpreter.
-    pub interpreter: fn(&Launch) -> Result<(), String>,
-}
-
-static PYTHON: OnceLock<PythonHost> = OnceLock::new();
-
-impl PythonHost {
-    /// Tells the engines to come.
-    pub fn announce(self) {
-        let _ = PYTHON.set(self);
-    }
-}
 
 /// A launcher with the kernels of one model, and the counts of launches and of waits for the device.
 #[derive(Clone)]
@@ -62,15 +46,15 @@ impl Gpu {
             return Err(format!("they need sm_80 or later, and this card is sm_{}", card.architecture));
         }
         let feed_forwards = spec.layers.iter().map(|layer| layer.feed_forward);
-        let widths = feed_forwards.flat_map(|it| [it.width, it.experts.and_then(|it| it.shared_width).unwrap_or(0)]);
+        let widths = feed_forwards
+            .flat_map(|layer| [layer.width, layer.experts.and_then(|experts| experts.shared_width).unwrap_or(0)]);
         let turned = spec.attentions().flat_map(|attention| &attention.rope).map(|rope| rope.size);
         if widths.chain(turned).chain([spec.hidden_size, spec.head_size]).any(|size| size % 8 != 0) {
             return Err("they need widths and head sizes that are multiples of 8".into());
         }
-        if spec
-            .recurrences()
-            .any(|it| it.inputs() % 8 != 0 || it.channels() % 8 != 0 || it.key_size % 4 != 0 || it.value_size % 4 != 0)
-        {
+        if spec.recurrences().any(|layer| {
+            layer.inputs() % 8 != 0 || layer.channels() % 8 != 0 || layer.key_size % 4 != 0 || layer.value_size % 4 != 0
+        }) {
             return Err(
                 "they need recurrent layers whose inputs are a multiple of 8, with heads of a multiple of 4".into()
             );

@@ -8,20 +8,17 @@
 
 use std::ops::Range;
 
-use branchwise_schedule::{Batch, Slot};
+use branchwise_schedule::Batch;
 use tch::{Kind, TchError, Tensor};
 
+use super::Isa;
+use super::memory::{data, float_data};
 use super::rows::rotate_and_store;
-use super::{Isa, data, float_data, share, threads};
-
-/// The most keys, or dimensions of a value, whose sums are in registers together.
-pub(super) const MAX_TILE: usize = 8;
+use super::threads::{self, share};
+use super::work::{Block, Key, Line, MAX_TILE};
 
 /// Fewer keys than this are not worth a task of their own.
 const MIN_PART_KEYS: usize = 128;
-
-/// A key, its position, and the lines of a block that see it unless it is beyond their window.
-pub(super) type Key = (Slot, u32, Range<usize>);
 
 /// How a layer turns the products of queries and keys into weights.
 #[derive(Clone, Copy)]
@@ -42,31 +39,6 @@ pub(crate) struct TreeAttention<'a> {
     blocks: Vec<Vec<usize>>,
     slots_used: usize,
     window: Option<usize>,
-}
-
-/// One block of lines of one kv head.
-#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
-pub(super) struct Block {
-    pub(super) head_size: usize,
-    pub(super) lines: Vec<Line>,
-    pub(super) scale: f32,
-    pub(super) cap: Option<f32>,
-    /// This head's key and value in slot 0, and the bytes to the next slot.
-    pub(super) keys: *const u8,
-    pub(super) values: *const u8,
-    pub(super) is_bf16: bool,
-    pub(super) slot_stride: usize,
-}
-
-/// Where a line's query is, and where its results go.
-#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
-pub(super) struct Line {
-    pub(super) query: *const f32,
-    pub(super) output: *mut f32,
-    /// The base-two logarithm of its softmax's denominator.
-    pub(super) log_total: *mut f32,
-    /// The first position that it sees.
-    pub(super) oldest: u32,
 }
 
 struct Buffers {
@@ -94,7 +66,8 @@ impl<'a> TreeAttention<'a> {
         [heads, kv_heads, head_size]: [usize; 3],
         window: Option<usize>,
     ) -> Option<Self> {
-        let (per_row, width) = (heads / kv_heads, 2 * isa.lanes());
+        let per_row = heads / kv_heads;
+        let width = 2 * isa.lanes();
         let mut blocks = vec![Vec::new(); (batch.tokens.len() * per_row).div_ceil(width)];
         for (index, segment) in batch.segments.iter().enumerate() {
             let seeing = segment.rows.start * per_row / width..(segment.rows.end * per_row).div_ceil(width);
@@ -131,18 +104,22 @@ impl<'a> TreeAttention<'a> {
         scoring: Scoring<'_>,
         output: &mut Tensor,
     ) -> Result<(), TchError> {
-        let (rows, [heads, kv_heads, head_size]) = (self.batch.tokens.len(), self.shape);
+        let rows = self.batch.tokens.len();
+        let [heads, kv_heads, head_size] = self.shape;
         let kind = if cache.f_kind()? == Kind::BFloat16 { Kind::BFloat16 } else { Kind::Float };
-        let (row_stride, head_bytes) = ((heads + 2 * kv_heads) * head_size, head_size * kind.elt_size_in_bytes());
+        let row_stride = (heads + 2 * kv_heads) * head_size;
+        let head_bytes = head_size * kind.elt_size_in_bytes();
         let used = cache.f_narrow(0, 0, self.slots_used as i64)?;
         let output = float_data(output, rows, heads * head_size)?;
-        let (threads, whole_tasks) = (tch::get_num_threads() as usize, kv_heads * self.blocks.len());
+        let threads = tch::get_num_threads() as usize;
+        let whole_tasks = kv_heads * self.blocks.len();
         let most_keys = (0..self.blocks.len()).map(|block| self.key_count(block)).max().unwrap_or(0);
         let parts = (2 * threads).div_ceil(whole_tasks.max(1)).min(most_keys / MIN_PART_KEYS).max(1);
         let mut log_totals = vec![0.0; parts * rows * heads];
         let sinks = scoring.sinks.map(Vec::<f32>::try_from).transpose()?;
-        let (merges, scale, cap) =
-            (parts > 1 || sinks.is_some(), scoring.scale as f32, scoring.cap.map(|cap| cap as f32));
+        let merges = parts > 1 || sinks.is_some();
+        let scale = scoring.scale as f32;
+        let cap = scoring.cap.map(|cap| cap as f32);
         let mut partial = vec![0.0; if merges { log_totals.len() * head_size } else { 0 }];
         let buffers = &Buffers {
             queries: float_data(projected, rows, row_stride)?,
@@ -150,13 +127,17 @@ impl<'a> TreeAttention<'a> {
             outputs: if merges { partial.as_mut_ptr() } else { output },
             log_totals: log_totals.as_mut_ptr(),
         };
-        let (per_row, width) = (heads / kv_heads, 2 * self.isa.lanes());
+        let per_row = heads / kv_heads;
+        let width = 2 * self.isa.lanes();
         threads::run(threads, parts * whole_tasks, &|task| {
-            let (part, task) = (task / whole_tasks, task % whole_tasks);
-            let (block, kv_head) = (task / kv_heads, task % kv_heads);
+            let part = task / whole_tasks;
+            let task = task % whole_tasks;
+            let block = task / kv_heads;
+            let kv_head = task % kv_heads;
             let lines = block * width..(rows * per_row).min((block + 1) * width);
             let place = |line: usize| {
-                let (row, head) = (line / per_row, line % per_row * kv_heads + kv_head);
+                let row = line / per_row;
+                let head = line % per_row * kv_heads + kv_head;
                 let result = (part * rows + row) * heads + head;
                 Line {
                     query: buffers.queries.wrapping_add(row * row_stride + head * head_size),
@@ -209,8 +190,9 @@ impl<'a> TreeAttention<'a> {
 
     /// How many of a segment's first keys no line of the block sees.
     fn too_old(&self, segment: usize, block: usize) -> usize {
-        let (segment, per_row, width) =
-            (&self.batch.segments[segment], self.shape[0] / self.shape[1], 2 * self.isa.lanes());
+        let segment = &self.batch.segments[segment];
+        let per_row = self.shape[0] / self.shape[1];
+        let width = 2 * self.isa.lanes();
         let rows = (block * width / per_row).max(segment.rows.start)
             ..((block + 1) * width).div_ceil(per_row).min(segment.rows.end);
         let oldest = self.window.and_then(|_| rows.map(|row| self.oldest_seen(row)).min()).unwrap_or(0);
@@ -220,7 +202,8 @@ impl<'a> TreeAttention<'a> {
     /// The keys of a segment that some of these lines see.
     fn keys(&self, segment: usize, block: usize, lines: Range<usize>) -> impl Iterator<Item = Key> {
         let too_old = self.too_old(segment, block);
-        let (segment, per_row) = (&self.batch.segments[segment], self.shape[0] / self.shape[1]);
+        let segment = &self.batch.segments[segment];
+        let per_row = self.shape[0] / self.shape[1];
         let lane = move |row: usize| (row * per_row).clamp(lines.start, lines.end) - lines.start;
         let seeing =
             move |index: usize| lane(segment.rows.start + if segment.new { index } else { 0 })..lane(segment.rows.end);

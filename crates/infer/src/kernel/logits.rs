@@ -4,10 +4,11 @@ use std::f32::consts::LOG2_E;
 
 use tch::{TchError, Tensor};
 
+use super::Isa;
 use super::math::{exp2, largest, reduce};
+use super::memory::float_data;
 use super::threads::{self, Shared};
-use super::{Isa, float_data};
-use crate::model::{Ask, Draw, Pick};
+use crate::ask::{Ask, Draw, Pick};
 
 /// The weights that are summed together in f32. Their sums are added in f64.
 const RUN: usize = 1024;
@@ -23,7 +24,8 @@ pub(crate) fn read_logits(isa: Isa, logits: &Tensor, questions: &[Question]) -> 
     }
     let all = Shared(float_data(logits, rows, width)?);
     let mut answers = vec![[0.0f32; 2]; questions.len()];
-    let (places, mut by_row) = (Shared(answers.as_mut_ptr()), Vec::new());
+    let places = Shared(answers.as_mut_ptr());
+    let mut by_row = Vec::new();
     for own in questions.chunk_by(|a, b| a.0 == b.0) {
         by_row.push((by_row.last().map_or(0, |(first, before): &(usize, &[Question])| first + before.len()), own));
     }
@@ -34,7 +36,8 @@ pub(crate) fn read_logits(isa: Isa, logits: &Tensor, questions: &[Question]) -> 
         isa.vectorised(
             #[inline(always)]
             || {
-                let (top, mut total) = (largest(logits), 0.0);
+                let top = largest(logits);
+                let mut total = 0.0;
                 for run in logits.chunks(RUN) {
                     total += f64::from(reduce(
                         run,
@@ -111,16 +114,17 @@ fn choose_among_likeliest(weights: &[f32], mut total: f64, Draw { uniform, top_k
     if let Some(top_k) = top_k.filter(|&top_k| top_k < kept.len()) {
         kept.select_nth_unstable_by(top_k, order);
         kept.truncate(top_k);
-        total = kept.iter().map(|it| f64::from(it.0)).sum();
+        total = kept.iter().map(|&(weight, _)| f64::from(weight)).sum();
     }
     kept.sort_unstable_by(order);
-    let (mut count, mut nucleus) = (0, 0.0);
+    let mut count = 0;
+    let mut nucleus = 0.0;
     while count < kept.len() && nucleus < top_p * total && kept[count].0 >= min_p as f32 {
         nucleus += f64::from(kept[count].0);
         count += 1;
     }
-    let (place, _) = passing(kept[..count].iter().map(|it| it.0.into()), uniform * nucleus);
-    kept.get(place).map_or(0, |it| it.1)
+    let (place, _) = passing(kept[..count].iter().map(|&(weight, _)| weight.into()), uniform * nucleus);
+    kept.get(place).map_or(0, |&(_, token)| token)
 }
 
 /// Where the running sum passes the target, and what is left of that there. After rounding it may never, and then

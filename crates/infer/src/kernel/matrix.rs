@@ -3,77 +3,27 @@
 //! libtorch repacks a weight matrix for every product, which dominates at the few rows of a decode step.
 
 use std::cell::RefCell;
-use std::ops::Range;
 use std::time::Instant;
 
 use tch::{Kind, TchError, Tensor};
 
-use super::packing::{self, BLOCK};
-use super::{Isa, float_data, share, threads};
+use super::isa::{Arithmetic, BLOCK};
+use super::memory::float_data;
+use super::packing;
+use super::threads::{self, share};
+use super::work::Product;
 
 /// The activations that one task keeps in its cache while the weights stream past.
 const CACHED_BYTES: usize = 384 << 10;
 /// With this many rows for each thread, a thread keeps to its own, although all then read all weights.
 const OWN_ROWS: usize = 96;
 
-/// How weights and activations are multiplied. Sums are always in f32.
-#[derive(Debug, Clone, Copy, PartialEq)]
-#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
-pub(crate) enum Arithmetic {
-    /// The weights keep their stored type, and are widened exactly in registers.
-    F32(Isa),
-    /// Both sides are rounded to bf16, for AVX-512's dot products.
-    Bf16,
-    /// Both sides are bytes, with a scale for each block of inputs. The three differ only in their instructions.
-    Int8Vnni512,
-    Int8Vnni256,
-    Int8Avx2,
-}
-
 impl Arithmetic {
-    /// Those that this CPU has, best first within their type.
-    pub(crate) fn available() -> Vec<Self> {
-        #[cfg(target_arch = "x86_64")]
-        let narrow = super::x86::detect_dot_products();
-        #[cfg(not(target_arch = "x86_64"))]
-        let narrow = Vec::new();
-        Isa::available().into_iter().map(Self::F32).chain(narrow).collect()
-    }
-
-    pub(crate) fn is_int8(self) -> bool {
-        matches!(self, Self::Int8Vnni512 | Self::Int8Vnni256 | Self::Int8Avx2)
-    }
-
-    pub(crate) fn isa(self) -> Isa {
-        match self {
-            Self::F32(isa) => isa,
-            Self::Bf16 | Self::Int8Vnni512 => Isa::Avx512,
-            Self::Int8Vnni256 | Self::Int8Avx2 => Isa::Avx2,
-        }
-    }
-
-    /// The rows whose sums fit in registers.
-    pub(super) fn tile_rows(self) -> usize {
-        match self {
-            Self::F32(Isa::Avx512) => 12,
-            Self::F32(Isa::Avx2) | Self::Bf16 | Self::Int8Vnni512 => 6,
-            Self::Int8Vnni256 | Self::Int8Avx2 => 4,
-        }
-    }
-
-    /// The bytes of a block of one row's activations. Those of int8 have their scale and their sum behind them.
-    pub(super) const fn block_bytes(self) -> usize {
-        match self {
-            Self::F32(_) => 4 * BLOCK,
-            Self::Bf16 => 2 * BLOCK,
-            _ => BLOCK + 8,
-        }
-    }
-
     /// The operations a second of all threads, in a loop of nothing but this arithmetic's instructions.
     pub(crate) fn peak_rate(self) -> f64 {
         const ROUNDS: usize = 1 << 21;
-        let (threads, operations) = (tch::get_num_threads() as usize, std::sync::atomic::AtomicU64::new(0));
+        let threads = tch::get_num_threads() as usize;
+        let operations = std::sync::atomic::AtomicU64::new(0);
         let started = Instant::now();
         threads::run(threads, threads, &|_| {
             #[cfg(target_arch = "x86_64")]
@@ -93,31 +43,6 @@ pub(crate) struct PackedMatrix {
     outputs: usize,
 }
 
-/// One product, as the tasks see it.
-#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
-pub(super) struct Product {
-    pub(super) input: *const f32,
-    /// The input in a narrow arithmetic's type: `[tile][block][row of the tile]`.
-    pub(super) narrowed: *mut u8,
-    pub(super) panels: *const u8,
-    pub(super) output: *mut f32,
-    pub(super) rows: usize,
-    pub(super) tiles: usize,
-    pub(super) inputs: usize,
-    pub(super) outputs: usize,
-    pub(super) accumulate: bool,
-}
-
-// SAFETY: tasks only read `input` and `panels`. Each writes its own tiles of `narrowed`, before any are read, and its
-// own rectangle of `output`.
-unsafe impl Sync for Product {}
-
-impl Product {
-    pub(super) fn rows_of(&self, tile: usize) -> Range<usize> {
-        share(self.rows, self.tiles, tile)
-    }
-}
-
 #[derive(Clone)]
 #[repr(align(64))]
 struct CacheLine(#[allow(dead_code, reason = "it is read through pointers")] [u8; 64]);
@@ -129,7 +54,8 @@ thread_local! {
 impl PackedMatrix {
     /// Packs a `[outputs, inputs]` CPU tensor of f32, bf16 or f16.
     pub(crate) fn new(weight: &Tensor, arithmetic: Arithmetic) -> Result<Self, TchError> {
-        let ((outputs, inputs), panels) = (weight.size2()?, packing::pack(weight, arithmetic)?);
+        let (outputs, inputs) = weight.size2()?;
+        let panels = packing::pack(weight, arithmetic)?;
         Ok(Self { arithmetic, kind: panels.f_kind()?, panels, inputs: inputs as usize, outputs: outputs as usize })
     }
 
@@ -144,8 +70,10 @@ impl PackedMatrix {
 
     /// Stores `input · weightᵀ` in `output`, or adds it there.
     pub(crate) fn multiply(&self, input: &Tensor, output: &mut Tensor, accumulate: bool) -> Result<(), TchError> {
-        let (arithmetic, rows) = (self.arithmetic, input.size2()?.0 as usize);
-        let (input, output) = (float_data(input, rows, self.inputs)?, float_data(output, rows, self.outputs)?);
+        let arithmetic = self.arithmetic;
+        let rows = input.size2()?.0 as usize;
+        let input = float_data(input, rows, self.inputs)?;
+        let output = float_data(output, rows, self.outputs)?;
         let row_bytes = self.inputs.div_ceil(BLOCK) * arithmetic.block_bytes();
         let is_narrow = !matches!(arithmetic, Arithmetic::F32(_));
         NARROWED.with_borrow_mut(|narrowed| {
@@ -175,7 +103,9 @@ impl PackedMatrix {
     }
 
     fn run(&self, product: &Product, row_bytes: usize) {
-        let (arithmetic, kind, threads) = (self.arithmetic, self.kind, tch::get_num_threads() as usize);
+        let arithmetic = self.arithmetic;
+        let kind = self.kind;
+        let threads = tch::get_num_threads() as usize;
         let groups = product.tiles.div_ceil((CACHED_BYTES / row_bytes / arithmetic.tile_rows()).max(4));
         let groups = if product.rows >= OWN_ROWS * threads { groups.next_multiple_of(threads) } else { groups };
         // Tiles may be two panels wide.
@@ -184,7 +114,8 @@ impl PackedMatrix {
         // Few rows are bound by memory and want long streams; many rows want tasks to even out.
         let strips = pairs.min(if product.rows <= 32 { threads } else { (12 * threads).div_ceil(groups) });
         threads::run(threads, groups * strips, &|task| {
-            let (tiles, pairs) = (share(product.tiles, groups, task / strips), share(pairs, strips, task % strips));
+            let tiles = share(product.tiles, groups, task / strips);
+            let pairs = share(pairs, strips, task % strips);
             let panels = 2 * pairs.start..panels.min(2 * pairs.end);
             #[cfg(target_arch = "x86_64")]
             // SAFETY: the arithmetic was detected, and `multiply` and `new` vouch for the buffers.
@@ -235,7 +166,8 @@ mod tests {
                     for rows in (1..=14).chain([25, 130]) {
                         // Rounding a byte's half the other way would look like a fault, so the input has none.
                         let input = rounded(&random(rows, inputs), arithmetic).to_kind(Kind::Float);
-                        let (product, start) = (input.to_kind(Kind::Double).mm(&kept.tr()), random(rows, outputs));
+                        let product = input.to_kind(Kind::Double).mm(&kept.tr());
+                        let start = random(rows, outputs);
                         for (accumulate, expected) in [(false, product.copy()), (true, product + &start)] {
                             let mut output = start.copy();
                             packed.multiply(&input, &mut output, accumulate).unwrap();

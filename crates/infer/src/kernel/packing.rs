@@ -12,11 +12,9 @@ use std::cell::Cell;
 
 use tch::{Device, Kind, TchError, Tensor};
 
-use super::Arithmetic;
+use super::isa::{Arithmetic, BLOCK};
 use crate::device::prefer_huge_pages;
 
-/// The inputs that share a scale in int8. Narrow matrices are padded to a multiple of this.
-pub(super) const BLOCK: usize = 32;
 /// The outputs that are packed at a time, which bounds the memory for their copies.
 const OUTPUTS_AT_ONCE: i64 = 2048;
 
@@ -24,7 +22,8 @@ type Result<T> = std::result::Result<T, TchError>;
 
 /// `[panel, ...]`
 pub(super) fn pack(weight: &Tensor, arithmetic: Arithmetic) -> Result<Tensor> {
-    let (outputs, width) = (weight.size2()?.0, 2 * arithmetic.isa().lanes() as i64);
+    let outputs = weight.size2()?.0;
+    let width = 2 * arithmetic.isa().lanes() as i64;
     let mut panels = None;
     for (part, start) in weight.f_split(OUTPUTS_AT_ONCE, 0)?.iter().zip((0..).step_by(OUTPUTS_AT_ONCE as usize)) {
         let part = pack_part(part, arithmetic)?;
@@ -59,10 +58,13 @@ fn on_huge_pages(shape: &[i64], kind: Kind) -> Result<Tensor> {
 }
 
 fn pack_part(weight: &Tensor, arithmetic: Arithmetic) -> Result<Tensor> {
-    let ((outputs, inputs), lanes, block) = (weight.size2()?, arithmetic.isa().lanes() as i64, BLOCK as i64);
+    let (outputs, inputs) = weight.size2()?;
+    let lanes = arithmetic.isa().lanes() as i64;
+    let block = BLOCK as i64;
     let spare_inputs = if matches!(arithmetic, Arithmetic::F32(_)) { 0 } else { (-inputs).rem_euclid(block) };
     let padded = weight.f_constant_pad_nd([0, spare_inputs, 0, (-outputs).rem_euclid(2 * lanes)])?;
-    let (inputs, panels) = (inputs + spare_inputs, padded.size2()?.0 / (2 * lanes));
+    let inputs = inputs + spare_inputs;
+    let panels = padded.size2()?.0 / (2 * lanes);
     match arithmetic {
         Arithmetic::F32(_) => {
             let order = if weight.f_kind()? == Kind::BFloat16 { [0, 3, 2, 1] } else { [0, 3, 1, 2] };
@@ -90,9 +92,11 @@ pub(super) const fn offset(arithmetic: Arithmetic) -> i64 {
 /// `[output, padded input]` in f32, for these outputs.
 pub(super) fn unpack(panels: &Tensor, arithmetic: Arithmetic, outputs: &[u32]) -> Result<Tensor> {
     let lanes = arithmetic.isa().lanes() as i64;
-    let indices =
-        |of: &dyn Fn(i64) -> i64| Tensor::f_from_slice(&Vec::from_iter(outputs.iter().map(|&it| of(it.into()))));
-    let (panel, place) = (indices(&|output| output / (2 * lanes))?, indices(&|output| output % (2 * lanes))?);
+    let indices = |of: &dyn Fn(i64) -> i64| {
+        Tensor::f_from_slice(&Vec::from_iter(outputs.iter().map(|&output| of(output.into()))))
+    };
+    let panel = indices(&|output| output / (2 * lanes))?;
+    let place = indices(&|output| output % (2 * lanes))?;
     let alternating = || indices(&|output| output % lanes * 2 + output / lanes % 2);
     // From `[panel, output within it, ...]`.
     let select = |all: Tensor, place: &Tensor| all.f_index(&[Some(&panel), Some(place)]);

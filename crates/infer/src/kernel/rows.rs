@@ -5,15 +5,18 @@ use std::f32::consts::LOG2_E;
 use branchwise_schedule::Slot;
 use tch::{Kind, TchError, Tensor};
 
+use super::Isa;
 use super::math::{exp2, reduce, to_bf16};
+use super::memory::{data, float_data};
 use super::threads::{Shared, for_rows};
-use super::{Isa, data, float_data};
 
 /// RMS normalisation of a contiguous tensor over its last dimension.
 pub(crate) fn rms_norm(isa: Isa, input: &Tensor, gain: &Tensor, epsilon: f32) -> Result<Tensor, TchError> {
-    let (output, width) = (input.f_empty_like()?, gain.numel());
+    let output = input.f_empty_like()?;
+    let width = gain.numel();
     let rows = input.numel() / width;
-    let (from, to) = (Shared(float_data(input, rows, width)?), Shared(float_data(&output, rows, width)?));
+    let from = Shared(float_data(input, rows, width)?);
+    let to = Shared(float_data(&output, rows, width)?);
     let gain = Shared(float_data(gain, 1, width)?);
     for_rows(rows, width, &|rows| {
         isa.vectorised(
@@ -38,7 +41,8 @@ pub(crate) fn rms_norm(isa: Isa, input: &Tensor, gain: &Tensor, epsilon: f32) ->
 /// Fills `[row, width]` from `[row, gate or up, width]`.
 pub(crate) fn gate_by_silu(isa: Isa, gate_up: &Tensor, output: &Tensor) -> Result<(), TchError> {
     let (rows, width) = output.size2().map(|(rows, width)| (rows as usize, width as usize))?;
-    let (from, to) = (Shared(float_data(gate_up, rows, 2 * width)?), Shared(float_data(output, rows, width)?));
+    let from = Shared(float_data(gate_up, rows, 2 * width)?);
+    let to = Shared(float_data(output, rows, width)?);
     for_rows(rows, width, &|rows| {
         isa.vectorised(
             #[inline(always)]
@@ -73,8 +77,11 @@ pub(super) fn rotate_and_store(
     slots: &[Slot],
 ) -> Result<(), TchError> {
     let (capacity, _, kv_heads, head_size) = cache.size4()?;
-    let (rows, width, kind) = (slots.len(), qkv.size2()?.1 as usize, cache.f_kind()?);
-    let (head_size, stored) = (head_size as usize, 2 * (kv_heads * head_size) as usize);
+    let rows = slots.len();
+    let width = qkv.size2()?.1 as usize;
+    let kind = cache.f_kind()?;
+    let stored = 2 * (kv_heads * head_size) as usize;
+    let head_size = head_size as usize;
     let pairs = turns.map_or(0, |turns| turns.numel() / rows);
     if slots.iter().any(|&slot| i64::from(slot) >= capacity) || 2 * pairs > head_size || stored > width {
         return Err(TchError::Shape("the rows do not fit the cache".into()));
@@ -83,7 +90,9 @@ pub(super) fn rotate_and_store(
     let turns = Shared(turns.map_or(std::ptr::dangling_mut::<[f32; 2]>(), <*mut u8>::cast));
     let is_narrow = kind == Kind::BFloat16;
     let cache = data(cache, if is_narrow { kind } else { Kind::Float }, capacity as usize * stored)?;
-    let (qkv, wide, narrow) = (Shared(float_data(qkv, rows, width)?), Shared(cache.cast()), Shared(cache.cast()));
+    let qkv = Shared(float_data(qkv, rows, width)?);
+    let wide = Shared(cache.cast());
+    let narrow = Shared(cache.cast());
     for_rows(rows, width, &|rows| {
         isa.vectorised(
             #[inline(always)]
@@ -101,7 +110,8 @@ pub(super) fn rotate_and_store(
                         keys.fill(f32::NAN);
                         values.fill(0.0);
                     }
-                    let (start, keys_and_values) = (slots[row] as usize * stored, &all[width - stored..]);
+                    let start = slots[row] as usize * stored;
+                    let keys_and_values = &all[width - stored..];
                     if is_narrow {
                         // SAFETY: the slot is within the cache, and no other row has it.
                         for (kept, &value) in unsafe { narrow.write(start, stored) }.iter_mut().zip(keys_and_values) {

@@ -5,8 +5,6 @@ use std::ops::Range;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::share;
-
 type Parallel = unsafe extern "C" fn(unsafe extern "C" fn(*mut c_void), *mut c_void, c_uint, c_uint);
 
 /// What GCC compiles `#pragma omp parallel` to. LLVM's and Intel's runtimes export it too.
@@ -34,7 +32,8 @@ impl Queue<'_> {
     fn drain(&self, own: usize) {
         let count = self.shares.len();
         for index in (own..own + count).map(|index| index % count) {
-            let (next, end) = (&self.shares[index].0, share(self.tasks, count, index).end);
+            let next = &self.shares[index].0;
+            let end = share(self.tasks, count, index).end;
             while next.load(Ordering::Relaxed) < end
                 && let task = next.fetch_add(1, Ordering::Relaxed)
                 && task < end
@@ -52,7 +51,10 @@ pub(super) fn run(threads: usize, tasks: usize, work: &(dyn Fn(usize) + Sync)) {
         let (queue, own) = unsafe { (&*queue.cast::<Queue<'_>>(), THREAD_NUMBER.map_or(0, |number| number())) };
         queue.drain(own as usize);
     }
-    let Some(parallel) = PARALLEL.filter(|_| tasks > 1) else { return (0..tasks).for_each(work) };
+    let parallel = match *PARALLEL {
+        Some(parallel) if tasks > 1 => parallel,
+        _ => return (0..tasks).for_each(work),
+    };
     let shares = (0..threads).map(|index| Next(share(tasks, threads, index).start.into())).collect();
     let queue = Queue { shares, tasks, work };
     // SAFETY: `member` matches the data it is given, and the call joins the team before it returns.
@@ -95,4 +97,9 @@ impl<T> Shared<T> {
         // SAFETY: the caller vouches for it.
         unsafe { std::slice::from_raw_parts_mut(self.0.add(start), length) }
     }
+}
+
+/// Part `index` of `0..total` cut into `parts` near-equal parts.
+pub(super) fn share(total: usize, parts: usize, index: usize) -> Range<usize> {
+    total * index / parts..total * (index + 1) / parts
 }

@@ -2,10 +2,10 @@
 
 use tch::{Kind, Tensor};
 
-use super::query::{Ask, Chunk, Chunks, PendingAnswers, Places, Query};
-use super::sample::{Penalty, Pick};
+use super::query::{Chunk, Chunks, PendingAnswers, Places, Query};
 use super::transfer::{Part, Scratch, Upload, Uploaded};
 use super::{Network, Result};
+use crate::ask::{Ask, Penalty, Pick};
 use crate::gpu::{Gpu, arguments};
 
 // What the kernel is asked for, if not the log-probability of a given token.

@@ -14,25 +14,27 @@ mod placement;
 mod pool;
 mod query;
 mod recurrence;
+mod result;
 mod rope;
 mod sample;
 mod torch_pass;
 mod torch_readout;
 mod transfer;
+mod windows;
 mod working;
 
 use branchwise_schedule::{Batch, Pass, Start, Stretch};
 use tch::{Device, TchError, Tensor};
 
+pub(crate) use crate::ask::{Ask, Draw, Mask, Penalty, Pick};
 pub(crate) use attention::AttentionKernel;
 pub(crate) use linear::Linear;
 pub(crate) use load::Failure;
 pub(crate) use network::Network;
 pub(crate) use placement::Placement;
 pub(crate) use pool::PoolCost;
-pub(crate) use query::{Answer, Ask, PendingAnswers, Query};
+pub(crate) use query::{Answer, PendingAnswers, Query};
 pub(crate) use rope::LONG;
-pub(crate) use sample::{Draw, Mask, Penalty, Pick};
 pub(crate) use working::working_bytes;
 
 use self::feed_forward::FeedForward;
@@ -41,10 +43,10 @@ use self::pool::Pool;
 use self::query::{Chunks, Places};
 use self::transfer::Scratch;
 use crate::device::{Tuning, guarded, release_memory};
-use crate::families::{AttentionSpec, ModelSpec};
 use crate::gpu::Gpu;
 
-type Result<T> = std::result::Result<T, TchError>;
+use self::result::Result;
+use self::windows::Windows;
 
 /// What computes everything between the matrix products.
 #[derive(Clone)]
@@ -72,38 +74,6 @@ impl Kernels {
             Self::Torch(_) => None,
             Self::Gpu(gpu) => Some(gpu),
         }
-    }
-}
-
-/// The different windows of a step's attention layers. One that no row reaches the end of counts as none.
-struct Windows {
-    all: Vec<Option<usize>>,
-    last_position: usize,
-}
-
-impl Windows {
-    fn new(spec: &ModelSpec, batch: &Batch) -> Self {
-        let mut windows =
-            Self { all: Vec::new(), last_position: batch.positions.iter().max().map_or(0, |&it| it as usize) };
-        for attention in spec.attentions() {
-            if windows.position(attention) == windows.all.len() {
-                windows.all.push(windows.of(attention));
-            }
-        }
-        windows
-    }
-
-    fn all(&self) -> &[Option<usize>] {
-        &self.all
-    }
-
-    fn of(&self, attention: &AttentionSpec) -> Option<usize> {
-        attention.window.filter(|&window| window <= self.last_position)
-    }
-
-    /// That of a layer's window among them.
-    fn position(&self, attention: &AttentionSpec) -> usize {
-        self.all.iter().take_while(|&&window| window != self.of(attention)).count()
     }
 }
 

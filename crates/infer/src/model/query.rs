@@ -8,32 +8,9 @@ use branchwise_schedule::Slot;
 use tch::{Device, Tensor};
 
 use super::Result;
-use super::sample::Pick;
-
-/// A question about what follows a position.
-#[derive(Debug, Clone)]
-pub(crate) enum Ask {
-    /// The log-probability of this token.
-    Logprob(Token),
-    /// A next token and its log-probability.
-    Pick(Pick),
-    /// The likeliest tokens and their log-probabilities.
-    Top(usize),
-    /// The same, and after those values the entropy.
-    Spread(usize),
-    /// Every log-probability.
-    Logprobs,
-    /// The head's raw outputs.
-    Logits,
-    /// The value head's output. It is NaN if there is none.
-    Value,
-}
+use crate::ask::Ask;
 
 impl Ask {
-    pub(crate) fn pick(&self) -> Option<&Pick> {
-        if let Self::Pick(pick) = self { Some(pick) } else { None }
-    }
-
     /// How many tokens, and then how many values, its answer has in the download.
     fn layout(&self, outputs: usize) -> [usize; 2] {
         match *self {

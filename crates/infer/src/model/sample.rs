@@ -1,30 +1,11 @@
 //! Choosing next tokens with libtorch's calls. The randomness comes from the host, one uniform number a
 //! token, so a request's samples do not depend on its neighbours.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-
-use branchwise_lm::Token;
 use tch::{Device, Kind, Tensor};
 
 use super::Result;
 use super::transfer::{Part, Upload, Uploaded};
-
-/// How to choose one token.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Pick {
-    pub(crate) allowed: Option<Mask>,
-    /// `None` takes the likeliest.
-    pub(crate) draw: Option<Draw>,
-    pub(crate) penalties: Vec<Penalty>,
-}
-
-/// A change to one token's logit: it is made smaller by a factor, and then by an amount.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Penalty {
-    pub(crate) token: Token,
-    pub(crate) factor: f64,
-    pub(crate) amount: f64,
-}
+use crate::ask::Pick;
 
 /// Picks with the same method can be made together.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,36 +15,6 @@ pub(super) struct Method {
     truncated: bool,
     has_min_p: bool,
     penalised: bool,
-}
-
-/// The tokens that may be chosen.
-#[derive(Debug, Clone)]
-pub(crate) struct Mask {
-    /// A bit for each token.
-    pub(crate) words: Vec<u32>,
-    /// Made with the mask, which happens on many threads.
-    pub(crate) hash: u64,
-}
-
-impl Mask {
-    pub(crate) fn new(words: Vec<u32>) -> Self {
-        Self { hash: BuildHasherDefault::<DefaultHasher>::new().hash_one(&words), words }
-    }
-
-    pub(crate) fn first_token(&self) -> Option<Token> {
-        let index = self.words.iter().position(|&word| word != 0)?;
-        Some(32 * index as Token + self.words[index].trailing_zeros())
-    }
-}
-
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Draw {
-    /// In `[0, 1)`.
-    pub(crate) uniform: f64,
-    pub(crate) temperature: f64,
-    pub(crate) top_k: Option<usize>,
-    pub(crate) top_p: f64,
-    pub(crate) min_p: f64,
 }
 
 impl Pick {
@@ -103,8 +54,9 @@ impl PickPlan {
     /// Each pick comes with its row of logits.
     pub(super) fn new(picks: &[(usize, &Pick)], vocab_size: usize, upload: &mut Upload) -> Self {
         let Method { constrained, sampled, truncated, has_min_p, penalised } = picks[0].1.method();
-        let penalties =
-            || picks.iter().enumerate().flat_map(|(at, pick)| pick.1.penalties.iter().map(move |it| (at, it)));
+        let penalties = || {
+            picks.iter().enumerate().flat_map(|(at, pick)| pick.1.penalties.iter().map(move |penalty| (at, penalty)))
+        };
         let draws = || picks.iter().filter_map(|(_, pick)| pick.draw);
         let masks = picks.iter().filter_map(|(_, pick)| pick.allowed.as_ref());
         let top_k = || draws().map(|draw| draw.top_k.unwrap_or(vocab_size).min(vocab_size));
@@ -113,7 +65,10 @@ impl PickPlan {
             allowed: constrained
                 .then(|| upload.add(masks.flat_map(|mask| &mask.words[..vocab_size.div_ceil(32)]).copied())),
             draws: sampled.then(|| {
-                [upload.add_floats(draws().map(|it| it.uniform)), upload.add_floats(draws().map(|it| it.temperature))]
+                [
+                    upload.add_floats(draws().map(|draw| draw.uniform)),
+                    upload.add_floats(draws().map(|draw| draw.temperature)),
+                ]
             }),
             truncation: truncated.then(|| Truncation {
                 top_k: upload.add_indices(top_k()),
@@ -174,7 +129,8 @@ impl PickPlan {
 
 fn penalise(logits: Tensor, [places, factors, amounts]: &[Part; 3], uploaded: &Uploaded) -> Result<Tensor> {
     let flat = |part: &Part| uploaded.float_column(part)?.f_view([-1])?.f_to_kind(Kind::Float);
-    let (places, factors) = (uploaded.get(places)?.f_to_kind(Kind::Int64)?, flat(factors)?);
+    let places = uploaded.get(places)?.f_to_kind(Kind::Int64)?;
+    let factors = flat(factors)?;
     let old = logits.f_view([-1])?.f_index_select(0, &places)?;
     let new = old.f_div(&factors)?.f_where_self(&old.f_gt(0.0)?, &old.f_mul(&factors)?)?.f_sub(&flat(amounts)?)?;
     let _ = logits.f_view([-1])?.f_index_copy_(0, &places, &new)?;
@@ -185,7 +141,8 @@ impl Truncation {
     /// The likeliest tokens in order, with a chance of zero for those cut off.
     fn apply(&self, chances: &Tensor, uploaded: &Uploaded) -> Result<(Tensor, Tensor)> {
         let vocab_size = chances.size2()?.1;
-        let (top_k, top_p) = (uploaded.get(&self.top_k)?.f_unsqueeze(1)?, uploaded.float_column(&self.top_p)?);
+        let top_k = uploaded.get(&self.top_k)?.f_unsqueeze(1)?;
+        let top_p = uploaded.float_column(&self.top_p)?;
         let unlimited = top_k.f_ge(vocab_size)?;
         let mut shortlist = None;
         if chances.device() == Device::Cpu && self.largest_k > USUAL_NUCLEUS {

@@ -1,10 +1,11 @@
 //! Answers queries on libtorch's calls, with our x86 kernel where the model has it.
 
+use crate::ask::Ask;
 use std::collections::BTreeMap;
 
 use tch::{Kind, Tensor};
 
-use super::query::{Ask, Chunks, Member, PendingAnswers, Places};
+use super::query::{Chunks, Member, PendingAnswers, Places};
 use super::sample::{Method, PickPlan};
 use super::transfer::{Part, Scratch, Upload, Uploaded};
 use super::{Network, Result};

@@ -4,10 +4,11 @@ use branchwise_lm::{Error, Result};
 use branchwise_schedule::SequenceId;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::planning::for_generations;
-use super::{Computed, Job, Worker, check_fit};
+use super::state::{Worker, check_fit};
+use super::{Computed, Job};
 use crate::generation::Generation;
 use crate::model::{Answer, Query};
+use rayon::prelude::*;
 
 /// The questions of one step.
 pub(super) struct Questions {
@@ -35,7 +36,8 @@ impl Worker {
         let mut masked: FxHashMap<_, _> =
             for_generations(&mut self.jobs, &constrained, Generation::questions).into_iter().collect();
 
-        let (mut queries, mut remembered) = (Vec::new(), Vec::new());
+        let mut queries = Vec::new();
+        let mut remembered = Vec::new();
         for id in ready {
             let questions = match self.jobs.get_mut(&id).expect("every sequence has a job") {
                 Job::Read { questions, .. } => Ok(std::mem::take(questions)),
@@ -124,4 +126,30 @@ impl Worker {
         }));
         Ok(())
     }
+}
+
+/// Fewer masks or drafts than this are not worth waking other threads for.
+const PARALLEL_FROM: usize = 8;
+
+/// Works on those of `ids` that are generations, on several threads if they are many. Results are by ascending id.
+pub(super) fn for_generations<T: Send>(
+    jobs: &mut FxHashMap<SequenceId, Job>,
+    ids: &[SequenceId],
+    work: impl Fn(&mut Generation) -> Result<T> + Sync,
+) -> Vec<(SequenceId, Result<T>)> {
+    if ids.is_empty() {
+        return Vec::new();
+    }
+    let wanted: FxHashSet<_> = ids.iter().collect();
+    let mut generations: Vec<(SequenceId, &mut Generation)> = Vec::new();
+    for (id, job) in jobs.iter_mut().filter(|(id, _)| wanted.contains(id)) {
+        if let Job::Generate { generation, .. } = job {
+            generations.push((*id, generation));
+        }
+    }
+    generations.sort_unstable_by_key(|entry| entry.0);
+    if generations.len() < PARALLEL_FROM {
+        return generations.into_iter().map(|(id, generation)| (id, work(generation))).collect();
+    }
+    generations.into_par_iter().map(|(id, generation)| (id, work(generation))).collect()
 }

@@ -8,12 +8,15 @@ mod answers;
 mod jobs;
 mod planning;
 mod runner;
+mod state;
 
+use self::state::check_fit;
+pub(crate) use self::state::{Options, Worker};
 use std::collections::VecDeque;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::time::Instant;
 
-use branchwise_lm::{Error, Result, Stats, Token};
+use branchwise_lm::{Result, Stats};
 use branchwise_schedule::{Drafter, Limits, Scheduler, SequenceId};
 use crossbeam_channel::Receiver;
 use parking_lot::Mutex;
@@ -25,51 +28,7 @@ use self::planning::Planned;
 use self::runner::Runner;
 use crate::device::{Tuning, guarded};
 use crate::memo::Memo;
-use crate::model::{LONG, Transformer};
-
-pub(crate) struct Options {
-    pub(crate) drafting: bool,
-    /// Whether the device computes nothing, so that its answers mean nothing.
-    pub(crate) is_hollow: bool,
-    pub(crate) tuning: Tuning,
-    /// See [`ModelSpec::long_beyond`](crate::families::ModelSpec::long_beyond).
-    pub(crate) long_beyond: Option<usize>,
-}
-
-impl Options {
-    fn is_long(&self, length: usize) -> bool {
-        self.long_beyond.is_some_and(|beyond| length > beyond)
-    }
-
-    /// Some tokens of a sequence of this length, as the scheduler gets them.
-    fn marked(&self, length: usize, mut tokens: Vec<Token>) -> Vec<Token> {
-        tokens.iter_mut().filter(|_| self.is_long(length)).for_each(|token| *token |= LONG);
-        tokens
-    }
-}
-
-pub(crate) struct Worker {
-    runner: Runner,
-    options: Options,
-    limits: Limits,
-    scheduler: Scheduler,
-    jobs: FxHashMap<SequenceId, Job>,
-    memo: Memo,
-    drafter: Drafter,
-    /// The generations that are new or have grown since the last step was planned.
-    undrafted: Vec<SequenceId>,
-    /// If a forward pass was started ahead, the sequences that it makes ready.
-    started_ahead: Option<Vec<SequenceId>>,
-    /// A replacement of the weights that waits for the jobs in flight, and the messages that came after it.
-    held: VecDeque<Message>,
-    /// The bytes that the cache is to have once the running step has ended, and who waits for that.
-    resize: Option<(u64, mpsc::Sender<()>)>,
-    is_closed: bool,
-    stats: Stats,
-    status: Arc<Mutex<Status>>,
-    /// Replies that wait until the statistics that count them are visible.
-    outbox: Vec<Box<dyn FnOnce()>>,
-}
+use crate::model::Transformer;
 
 impl Worker {
     /// The model must have a pool of `cache_tokens`.
@@ -271,13 +230,6 @@ impl Worker {
         }
     }
 
-    fn fail(&mut self, id: SequenceId, error: Error) {
-        self.scheduler.remove(id);
-        if let Some(job) = self.jobs.remove(&id) {
-            job.fail(error);
-        }
-    }
-
     /// After a step has failed, the cache counts tokens as computed that are not, so it is emptied too.
     fn give_up_all(&mut self, cause: &TchError) {
         let error = runner::failure(cause);
@@ -290,7 +242,8 @@ impl Worker {
     }
 
     fn publish(&mut self) {
-        let (counters, work) = (self.scheduler.counters(), self.runner.model.work());
+        let counters = self.scheduler.counters();
+        let work = self.runner.model.work();
         self.stats.tokens_evicted = counters.evicted_tokens;
         self.stats.preemptions = counters.preemptions;
         self.stats.in_flight = counters.sequences as u64;
@@ -306,13 +259,4 @@ impl Worker {
         drop(status);
         self.outbox.drain(..).for_each(|send| send());
     }
-}
-
-fn check_fit(tokens: usize, Limits { cache_tokens, .. }: Limits) -> Result<()> {
-    if tokens <= cache_tokens {
-        return Ok(());
-    }
-    Err(Error::Request(format!(
-        "the request needs {tokens} tokens in the KV cache, which holds {cache_tokens}: raise kv_cache"
-    )))
 }

@@ -1,17 +1,12 @@
 //! Choosing a step's tokens: with drafts while it is small, and ahead of time while the device is busy.
 
-use branchwise_lm::Result;
 use branchwise_schedule::{SequenceId, Step};
-use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::answers::{Answers, Questions};
+use super::answers::{Answers, Questions, for_generations};
 use super::{Job, Worker};
 use crate::generation::Generation;
 use crate::model::Plan;
-
-/// Fewer masks or drafts than this are not worth waking other threads for.
-const PARALLEL_FROM: usize = 8;
 
 pub(super) struct Planned {
     pub(super) step: Step,
@@ -40,7 +35,8 @@ impl Worker {
         }
         self.drop_abandoned();
         let is_full = self.scheduler.next_batch_is_full();
-        let (mut blanks, mut generations) = (Vec::new(), 0);
+        let mut blanks = Vec::new();
+        let mut generations = 0;
         for id in running.askers() {
             if let Some(Job::Generate { generation, .. }) = self.jobs.get(&id) {
                 generations += 1;
@@ -94,27 +90,4 @@ impl Worker {
             }
         }
     }
-}
-
-/// Works on those of `ids` that are generations, on several threads if they are many. Results are by ascending id.
-pub(super) fn for_generations<T: Send>(
-    jobs: &mut FxHashMap<SequenceId, Job>,
-    ids: &[SequenceId],
-    work: impl Fn(&mut Generation) -> Result<T> + Sync,
-) -> Vec<(SequenceId, Result<T>)> {
-    if ids.is_empty() {
-        return Vec::new();
-    }
-    let wanted: FxHashSet<_> = ids.iter().collect();
-    let mut generations: Vec<(SequenceId, &mut Generation)> = Vec::new();
-    for (id, job) in jobs.iter_mut().filter(|(id, _)| wanted.contains(id)) {
-        if let Job::Generate { generation, .. } = job {
-            generations.push((*id, generation));
-        }
-    }
-    generations.sort_unstable_by_key(|entry| entry.0);
-    if generations.len() < PARALLEL_FROM {
-        return generations.into_iter().map(|(id, generation)| (id, work(generation))).collect();
-    }
-    generations.into_par_iter().map(|(id, generation)| (id, work(generation))).collect()
 }

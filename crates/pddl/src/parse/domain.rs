@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::formula::Scope;
 use super::sexpr::{self, Expr, Result, typed_list};
 use crate::derive::strata;
-use crate::model::{Atom, Condition, Domain, Effect, ObjectId, Objects, Schema, Signature, Term, Types};
+use crate::model::{Atom, Condition, Domain, Effect, Objects, Schema, Term};
+use crate::signature::{ObjectId, Signature, Types};
 
 impl Domain {
     /// Parses a domain. `file` names it in errors. A feature is refused where it is used, so a
@@ -114,7 +115,7 @@ impl Domain {
         let (name, variables) = head.call()?;
         let mut scope = Scope::new(self, &self.constants);
         let signature = Signature { name: name.into(), parameters: scope.declare(variables)? };
-        let symbol = self.predicates.iter().position(|it| it.name == name && it.arity() == signature.arity());
+        let symbol = self.predicates.iter().position(|known| known.name == name && known.arity() == signature.arity());
         let symbol = symbol.ok_or_else(|| {
             head.fault(format!("no predicate `{name}` of {} arguments is declared", signature.arity()))
         })?;
@@ -139,7 +140,8 @@ impl Domain {
         }
         let mut schema =
             Schema { signature, variables: Vec::new(), precondition: Condition::And(Vec::new()), effects: Vec::new() };
-        let (mut scope, mut seen) = (Scope::new(self, &self.constants), Vec::new());
+        let mut scope = Scope::new(self, &self.constants);
+        let mut seen = Vec::new();
         for field in fields.chunks(2) {
             let key = field[0]
                 .word()
@@ -171,7 +173,8 @@ impl Objects {
             self.types.push(Vec::new());
             self.names.len() as ObjectId - 1
         });
-        let (own, mut pending) = (&mut self.types[id as usize], types.to_vec());
+        let own = &mut self.types[id as usize];
+        let mut pending = types.to_vec();
         while let Some(kind) = pending.pop() {
             if !own.contains(&kind) {
                 own.push(kind);

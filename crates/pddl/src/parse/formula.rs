@@ -1,7 +1,8 @@
 //! Conditions and effects.
 
 use super::sexpr::{Expr, Result, typed_list};
-use crate::model::{Atom, Condition, Domain, Effect, Objects, Signature, Term, Types};
+use crate::model::{Atom, Condition, Domain, Effect, Objects, Term};
+use crate::signature::{Signature, Types};
 
 pub(super) const NUMERIC: &str = "numeric fluents (:fluents)";
 pub(super) const TOTAL_COST: &str = "total-cost";
@@ -39,7 +40,8 @@ impl<'a> Scope<'a> {
         expr: &Expr,
         body: impl FnOnce(&mut Self, &Expr) -> Result<T>,
     ) -> Result<(Vec<Types>, T)> {
-        let ([variables, inner], outer) = (expr.operands()?, self.variables.len());
+        let [variables, inner] = expr.operands()?;
+        let outer = self.variables.len();
         let parsed = (self.declare(variables.list()?)?, body(self, inner)?);
         self.variables.truncate(outer);
         Ok(parsed)
@@ -140,9 +142,10 @@ impl<'a> Scope<'a> {
 
     fn term(&self, expr: &Expr) -> Result<Term> {
         let name = expr.word()?;
-        let (term, what) = match name.starts_with('?') {
-            true => (self.variables.iter().rposition(|variable| variable == name).map(Term::Variable), "variable"),
-            false => (self.objects.ids.get(name).copied().map(Term::Object), "object"),
+        let (term, what) = if name.starts_with('?') {
+            (self.variables.iter().rposition(|variable| variable == name).map(Term::Variable), "variable")
+        } else {
+            (self.objects.ids.get(name).copied().map(Term::Object), "object")
         };
         term.ok_or_else(|| expr.fault(format!("the {what} `{name}` is not declared")))
     }

@@ -18,13 +18,13 @@ const WORD_RATE: f32 = 0.5;
 const NEGLIGIBLE: f32 = 1e-3;
 
 /// A question as the classifier sees it.
-pub(super) struct Features<'a> {
-    pub(super) vector: &'a [f32],
+pub(crate) struct Features<'a> {
+    pub(crate) vector: &'a [f32],
     words: BTreeSet<String>,
 }
 
 impl<'a> Features<'a> {
-    pub(super) fn new(text: &str, vector: &'a [f32]) -> Self {
+    pub(crate) fn new(text: &str, vector: &'a [f32]) -> Self {
         Self { vector, words: terms(text).into_iter().collect() }
     }
 
@@ -35,7 +35,7 @@ impl<'a> Features<'a> {
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct Classifier {
+pub(crate) struct Classifier {
     /// Each class's position. Position 0 is for all that no example asks for.
     classes: BTreeMap<String, usize>,
     /// For each class, a weight for each dimension.
@@ -46,7 +46,7 @@ pub(super) struct Classifier {
 
 impl Classifier {
     /// Learns the classes of `asked`. `others` are further texts with their classes, which may be none of those.
-    pub(super) fn train(asked: &[(&Features<'_>, &str)], others: &[(&Features<'_>, &str)]) -> Self {
+    pub(crate) fn train(asked: &[(&Features<'_>, &str)], others: &[(&Features<'_>, &str)]) -> Self {
         let Some((first, _)) = asked.first() else { return Self::default() };
         let names: BTreeSet<_> = asked.iter().map(|example| example.1.to_owned()).collect();
         let of_vector = vec![vec![0.0; first.vector.len()]; names.len() + 1];
@@ -59,9 +59,10 @@ impl Classifier {
             .collect();
         pairs.into_iter().for_each(|(word, class)| model.of_words.entry(word.clone()).or_default().push((class, 0.0)));
 
-        let (passes, mut rng) =
-            ((STEPS / examples.len()).clamp(PASSES.0, PASSES.1), rand_chacha::ChaCha8Rng::seed_from_u64(0));
-        let (steps, mut step) = (passes * examples.len(), 0);
+        let passes = (STEPS / examples.len()).clamp(PASSES.0, PASSES.1);
+        let mut rng = rand_chacha::ChaCha8Rng::seed_from_u64(0);
+        let steps = passes * examples.len();
+        let mut step = 0;
         for _ in 0..passes {
             examples.shuffle(&mut rng);
             for &(features, class) in &examples {
@@ -75,7 +76,7 @@ impl Classifier {
     fn improve(&mut self, features: &Features<'_>, class: usize, rate: f32) {
         let mut errors = self.chances(features);
         errors[class] -= 1.0;
-        for (weights, error) in self.of_vector.iter_mut().zip(&errors).filter(|it| it.1.abs() > NEGLIGIBLE) {
+        for (weights, error) in self.of_vector.iter_mut().zip(&errors).filter(|(_, error)| error.abs() > NEGLIGIBLE) {
             weights
                 .iter_mut()
                 .zip(features.vector)
@@ -89,7 +90,7 @@ impl Classifier {
     }
 
     /// The chance of each class, by its position. It is empty if nothing was learnt.
-    pub(super) fn chances(&self, features: &Features<'_>) -> Vec<f32> {
+    pub(crate) fn chances(&self, features: &Features<'_>) -> Vec<f32> {
         let mut logits: Vec<_> = self.of_vector.iter().map(|weights| dot(weights, features.vector)).collect();
         for (class, weight) in features.words.iter().filter_map(|word| self.of_words.get(word)).flatten() {
             logits[*class] += weight * features.word_value();
@@ -100,14 +101,14 @@ impl Classifier {
         logits.into_iter().map(|weight| weight / total).collect()
     }
 
-    pub(super) fn position(&self, class: &str) -> usize {
+    pub(crate) fn position(&self, class: &str) -> usize {
         self.classes.get(class).copied().unwrap_or(0)
     }
 
     /// Whether it can be used as it was read.
-    pub(super) fn is_sound(&self, dimensions: usize) -> bool {
+    pub(crate) fn is_sound(&self, dimensions: usize) -> bool {
         let mut positions = self.classes.values().chain(self.of_words.values().flatten().map(|weight| &weight.0));
         positions.all(|&position| position < self.of_vector.len())
-            && self.of_vector.iter().all(|it| it.len() == dimensions)
+            && self.of_vector.iter().all(|weights| weights.len() == dimensions)
     }
 }

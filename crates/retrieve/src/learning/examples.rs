@@ -12,10 +12,10 @@ use crate::{Document, Result, bad_input};
 /// A question, and what answers it. One of the two may be empty.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Example {
-    pub(super) question: String,
-    pub(super) group: String,
+    pub(crate) question: String,
+    pub(crate) group: String,
     /// The document's [label](Document::label).
-    pub(super) document: String,
+    pub(crate) document: String,
 }
 
 /// The labels around a question in APIBench's `code`, which is prose in some files and like a dictionary in others.
@@ -35,28 +35,34 @@ pub fn question_of(record: &Record) -> Result<&str> {
 }
 
 /// The examples whose document or group is among these, in any letter case, and the places of the others.
-pub(super) fn read(records: &[Record], documents: &[Document]) -> Result<(Vec<Example>, Vec<String>)> {
+pub(crate) fn read(records: &[Record], documents: &[Document]) -> Result<(Vec<Example>, Vec<String>)> {
     let plain = |text: &str| text.trim().to_lowercase();
-    let by_name: HashMap<_, _> =
-        documents.iter().rev().flat_map(|it| [(plain(&it.name), it), (plain(it.label()), it)]).collect();
-    let groups: HashMap<_, _> = documents.iter().map(|it| (plain(&it.group), &it.group)).collect();
-    let (mut examples, mut unknown) = (Vec::new(), Vec::new());
+    let by_name: HashMap<_, _> = documents
+        .iter()
+        .rev()
+        .flat_map(|document| [(plain(&document.name), document), (plain(document.label()), document)])
+        .collect();
+    let groups: HashMap<_, _> = documents.iter().map(|document| (plain(&document.group), &document.group)).collect();
+    let mut examples = Vec::new();
+    let mut unknown = Vec::new();
     for record in records {
         let given = |fields: &[&str]| {
-            Vec::from_iter(fields.iter().filter_map(|it| record.get(it)).map(plain).filter(|it| !it.is_empty()))
+            Vec::from_iter(fields.iter().filter_map(|text| record.get(text)).map(plain).filter(|text| !text.is_empty()))
         };
-        let (names, mut group_names) = (given(&["api_call", "name"]), given(&["group", "domain", "category"]));
+        let names = given(&["api_call", "name"]);
+        let mut group_names = given(&["group", "domain", "category"]);
         group_names.extend(record.value("api_data").and_then(|data| data["domain"].as_str()).map(plain));
         if names.is_empty() && group_names.is_empty() {
             return Err(record.error("there is no `name`, `api_call` or `group`").into());
         }
-        let (question, document) =
-            (question_of(record)?.trim().to_owned(), names.iter().find_map(|name| by_name.get(name)));
-        match group_names.iter().find_map(|name| groups.get(name).copied()).or(document.map(|it| &it.group)) {
+        let question = question_of(record)?.trim().to_owned();
+        let document = names.iter().find_map(|name| by_name.get(name));
+        match group_names.iter().find_map(|name| groups.get(name).copied()).or(document.map(|document| &document.group))
+        {
             Some(group) => examples.push(Example {
                 question,
                 group: group.clone(),
-                document: document.map_or("", |it| it.label()).into(),
+                document: document.map_or("", |document| document.label()).into(),
             }),
             None => unknown.push(record.place.clone()),
         }

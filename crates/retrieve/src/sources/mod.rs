@@ -3,6 +3,7 @@
 mod openapi;
 mod rows;
 mod sections;
+mod shared;
 mod yaml;
 
 use std::io::Read;
@@ -12,15 +13,11 @@ use branchwise_input::{at, holds_secrets, read_records, read_text, without_comme
 use serde_json::Value;
 
 pub use self::rows::{Fields, documents_of};
+use self::shared::extension;
 use crate::{Document, Result, bad_input};
 
 const PROSE: [&str; 5] = ["md", "markdown", "mdx", "txt", "rst"];
 const DATA: [&str; 7] = ["jsonl", "ndjson", "json", "yaml", "yml", "csv", "tsv"];
-
-fn extension(path: &Path) -> String {
-    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    name.trim_end_matches(".gz").rsplit_once('.').map(|parts| parts.1.to_owned()).unwrap_or_default()
-}
 
 /// The documents in some files and folders. `fields` says how to read rows of JSON Lines or CSV.
 ///
@@ -39,7 +36,8 @@ pub fn read_documents(paths: &[PathBuf], fields: &Fields) -> Result<Vec<Document
 }
 
 fn read_folder(folder: &Path, fields: &Fields) -> Result<Vec<Document>> {
-    let (mut documents, mut secrets) = (Vec::new(), Vec::new());
+    let mut documents = Vec::new();
+    let mut secrets = Vec::new();
     for entry in ignore::WalkBuilder::new(folder).parents(false).require_git(false).sort_by_file_name(Ord::cmp).build()
     {
         let file = entry.map_err(at(folder.display()))?.into_path();
@@ -64,13 +62,6 @@ fn read_folder(folder: &Path, fields: &Fields) -> Result<Vec<Document>> {
     Ok(documents)
 }
 
-/// A description with the names of the parameters after it.
-fn with_parameters(description: String, parameters: &Value) -> String {
-    let properties = parameters["properties"].as_object().into_iter().flatten();
-    let names: Vec<_> = properties.filter(|property| *property.1 != false).map(|it| it.0.as_str()).collect();
-    if names.is_empty() { description } else { format!("{description} ({})", names.join(", ")).trim().into() }
-}
-
 /// The rows in a request or a reply that holds them, such as an MCP server's list of tools.
 fn wrapped_rows(whole: &Value) -> Option<&Value> {
     let is_rows = |list: &&Value| list.as_array().is_some_and(|rows| rows.iter().all(Value::is_object));
@@ -79,7 +70,9 @@ fn wrapped_rows(whole: &Value) -> Option<&Value> {
 }
 
 fn read_file(path: &Path, fields: &Fields) -> Result<Vec<Document>> {
-    let (file, text, extension) = (path.display().to_string(), read_text(path)?, extension(path));
+    let file = path.display().to_string();
+    let text = read_text(path)?;
+    let extension = extension(path);
     let whole = match &*extension {
         "yaml" | "yml" => Some(yaml::read(&text).map_err(at(&file))?),
         "json" => serde_json::from_str(&without_comments(&text)).ok(),
@@ -98,6 +91,7 @@ fn read_file(path: &Path, fields: &Fields) -> Result<Vec<Document>> {
         None => text,
     };
     // Only in a CSV file must every row have every field.
-    let required: Vec<_> = fields.text.iter().filter(|_| extension.ends_with("sv")).map(String::as_str).collect();
+    let required: Vec<_> =
+        if extension.ends_with("sv") { fields.text.iter().map(String::as_str).collect() } else { Vec::new() };
     documents_of(read_records(&file, &text, &required)?, fields)
 }

@@ -1,10 +1,10 @@
 //! OpenAPI 3: a document for each operation.
 
 use branchwise_input::{Table, at};
-use branchwise_lm::{References, is_set};
+use branchwise_schema::{References, is_set};
 use serde_json::{Value, json};
 
-use super::with_parameters;
+use super::shared::with_parameters;
 use crate::{Api, Document, Result, bad_input};
 
 const METHODS: [&str; 8] = ["get", "put", "post", "delete", "options", "head", "patch", "trace"];
@@ -13,14 +13,16 @@ pub(super) fn read(file: &str, specification: &Value) -> Result<Vec<Document>> {
     if specification.get("swagger").is_some() {
         return Err(bad_input(format!("{file} is Swagger 2; convert it to OpenAPI 3")));
     }
-    let (references, mut documents) = (References::new(specification).map_err(at(file))?, Vec::new());
+    let references = References::new(specification).map_err(at(file))?;
+    let mut documents = Vec::new();
     for (path, item) in specification["paths"].as_object().into_iter().flatten() {
         let item = references.target(item).map_err(at(format!("{file}: {path}")))?;
         for (method, operation) in item.as_object().into_iter().flatten() {
             if !METHODS.contains(&&*method.to_lowercase()) {
                 continue;
             }
-            let (method, text) = (method.to_uppercase(), |key: &str| operation[key].as_str().map(str::trim));
+            let method = method.to_uppercase();
+            let text = |key: &str| operation[key].as_str().map(str::trim);
             let source = format!("{file}: {method} {path}");
             let api = api(&references, item, operation).map_err(at(&source))?;
             let description: Vec<_> = ["summary", "description"].into_iter().filter_map(text).collect();
@@ -51,7 +53,8 @@ fn api(references: &References, item: &Value, operation: &Value) -> Result<Api, 
             None => inputs.push(input),
         }
     }
-    let (mut properties, mut required) = (Table::new(), Vec::new());
+    let mut properties = Table::new();
+    let mut required = Vec::new();
     for input in inputs {
         let mut name = input["name"].as_str().unwrap_or("body").to_owned();
         while properties.contains_key(&name) {

@@ -1,11 +1,11 @@
 //! Rows as documents: APIBench's, function-calling tool schemas, and any others.
 
 use branchwise_input::{Record, unknown_key};
-use branchwise_lm::References;
+use branchwise_schema::References;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::with_parameters;
+use super::shared::with_parameters;
 use crate::{Api, Document, Result};
 
 const NAMES: [&str; 4] = ["name", "api_name", "title", "id"];
@@ -54,13 +54,14 @@ fn unwrap_tool(record: Record) -> Record {
 
 fn document(record: Record, fields: &Fields) -> Result<Document> {
     let present = |names: &[&'static str]| names.iter().copied().find(|name| record.get(name).is_some());
-    let (name_field, group_field) =
-        (fields.name.as_deref().or(present(&NAMES)), fields.group.as_deref().or(present(&GROUPS)));
+    let name_field = fields.name.as_deref().or(present(&NAMES));
+    let group_field = fields.group.as_deref().or(present(&GROUPS));
     let text_of = |field: &str| record.items(field).join(", ").trim().to_owned();
     let join = |names: &mut dyn Iterator<Item = &str>| {
-        names.map(text_of).filter(|it| !it.is_empty()).collect::<Vec<_>>().join(". ")
+        names.map(text_of).filter(|text| !text.is_empty()).collect::<Vec<_>>().join(". ")
     };
-    let (name, group) = (name_field.map(text_of).unwrap_or_default(), group_field.map(text_of).unwrap_or_default());
+    let name = name_field.map(text_of).unwrap_or_default();
+    let group = group_field.map(text_of).unwrap_or_default();
 
     let schema = |names: &[&'static str], read: fn(&References, &Value) -> Result<Value, String>| {
         let schema = record.value(present(names)?).filter(|schema| schema.is_object())?;
@@ -89,7 +90,7 @@ fn document(record: Record, fields: &Fields) -> Result<Document> {
         }
         _ => {
             let is_taken =
-                |key: &str| [name_field, group_field].iter().flatten().any(|it| it.eq_ignore_ascii_case(key));
+                |key: &str| [name_field, group_field].iter().flatten().any(|field| field.eq_ignore_ascii_case(key));
             (None, join(&mut record.values.keys().map(|key| key.trim()).filter(|key| !is_taken(key))))
         }
     };

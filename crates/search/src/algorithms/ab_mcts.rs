@@ -42,7 +42,8 @@ impl Evidence {
 
     /// A mean from the posterior, for scores that are scaled from `lowest..highest` to 0..1.
     fn draw(self, (lowest, highest): (f64, f64), rng: &mut impl Rng) -> f64 {
-        let (count, width) = (self.count, highest - lowest);
+        let count = self.count;
+        let width = highest - lowest;
         let mean = if count > 0.0 { (self.sum / count - lowest) / width } else { 0.0 };
         let scatter = (self.sum_of_squares - self.sum * self.sum / count.max(1.0)).max(0.0) / (width * width);
         let weight = PRIOR_OBSERVATIONS + count;
@@ -81,10 +82,13 @@ impl<R: Rng> Beliefs<R> {
 
     /// The node that is to get a new child.
     fn descend(&mut self, tree: &SearchTree<'_>) -> NodeId {
-        let (mut id, samples) = (tree.root(), tree.problem.sampled_actions);
+        let mut id = tree.root();
+        let samples = tree.problem.sampled_actions;
         loop {
-            let children: Vec<_> =
-                tree.children(id).filter(|&it| tree[it].goes_on() && (samples || !tree[it].exhausted)).collect();
+            let children: Vec<_> = tree
+                .children(id)
+                .filter(|&child| tree[child].goes_on() && (samples || !tree[child].exhausted))
+                .collect();
             let can_widen = samples || tree.untried_children(id).next().is_some();
             if children.is_empty() || can_widen && self.thompson(&[self.at(id).wider, self.at(id).deeper]) == Some(0) {
                 return id;
@@ -96,7 +100,7 @@ impl<R: Rng> Beliefs<R> {
 
     /// Takes in the score of a path whose nodes below `parent` are new.
     fn learn(&mut self, tree: &SearchTree<'_>, parent: NodeId, end: NodeId, writer: Option<usize>) {
-        let score = Some(tree.promise(end)).filter(|_| tree[end].status != Status::DeadEnd).unwrap_or(self.range.0);
+        let score = if tree[end].status == Status::DeadEnd { self.range.0 } else { tree.promise(end) };
         self.range = (self.range.0.min(score), self.range.1.max(score));
         writer.into_iter().for_each(|writer| self.models[writer].add(score));
         for id in tree.ancestry(end).take_while(|&id| id != tree.root()) {
@@ -122,14 +126,16 @@ impl Search for AbMcts {
     }
 
     async fn run(&self, tree: &mut SearchTree<'_>) -> Result<Stop, Error> {
-        let (root, problem) = (tree.root(), tree.problem);
+        let root = tree.root();
+        let problem = tree.problem;
         if !self.models.is_empty() && !problem.sampled_actions {
             return Err(Error::Settings("models: this problem lists its actions, so no model writes them".into()));
         }
         let rolls_out = self.roll_out.unwrap_or(!problem.sampled_actions || problem.needs_whole_paths);
         let models = vec![Evidence::default(); self.models.len()];
         let mut beliefs = Beliefs { nodes: FxHashMap::default(), models, range: (0.0, 1.0), rng: tree.rng() };
-        let (mut best_draft, mut has_answers) = (None, tree.settings.lookahead.is_some() || rolls_out);
+        let mut best_draft = None;
+        let mut has_answers = tree.settings.lookahead.is_some() || rolls_out;
         loop {
             if let Some(stop) = tree.reason_to_stop().await? {
                 return Ok(stop);
@@ -142,24 +148,27 @@ impl Search for AbMcts {
                 asks.push(Ask { writer: beliefs.thompson(&beliefs.models.clone()), ..Ask::new(node, 1) });
             }
             tree.add_iterations(asks.len() as isize);
-            for (ask, end) in asks.iter().zip(grow(tree, &asks, rolls_out).await?).filter(|it| it.0.node != it.1) {
+            for (ask, end) in asks.iter().zip(grow(tree, &asks, rolls_out).await?).filter(|(ask, end)| ask.node != *end)
+            {
                 beliefs.learn(tree, ask.node, end, ask.writer);
                 if !tree[end].is_hopeless() && !tree[end].is_duplicate() {
                     tree.back_up(end);
                 }
                 has_answers |= tree[end].is_finished();
-                let draft = Some(end).filter(|_| tree[end].goes_on() || tree[end].status == Status::Depth);
+                let draft = (tree[end].goes_on() || tree[end].status == Status::Depth).then_some(end);
                 best_draft = tree.best(best_draft.into_iter().chain(draft), |id| tree.promise(id));
             }
             // Where no path has ended, every node is a draft, and a revision may be worse than what it revises.
-            tree.recommend(best_draft.filter(|_| !has_answers));
+            // A problem that rates its states needs no advice on that.
+            tree.recommend(if has_answers || tree.problem.rates_states { None } else { best_draft });
         }
     }
 }
 
 /// Gives each node a new child and, with `rolls_out`, follows that until its path ends or has a value. Gives the ends.
 async fn grow(tree: &mut SearchTree<'_>, asks: &[Ask], rolls_out: bool) -> Result<Vec<NodeId>, Error> {
-    let (mut ends, mut moving) = (asks.to_vec(), Vec::from_iter(0..asks.len()));
+    let mut ends = asks.to_vec();
+    let mut moving = Vec::from_iter(0..asks.len());
     let mut claimed = FxHashSet::default();
     while !moving.is_empty() {
         let added = tree.ask(&Vec::from_iter(moving.iter().map(|&path| ends[path]))).await?;
@@ -182,7 +191,9 @@ async fn grow(tree: &mut SearchTree<'_>, asks: &[Ask], rolls_out: bool) -> Resul
             // A listed action that only repeats a state is no part of the path, which goes on with a sibling.
             let node = &tree[ends[path].node];
             let is_dropped = node.is_duplicate() && !tree.problem.sampled_actions;
-            ends[path].node = node.parent.filter(|_| is_dropped).unwrap_or(ends[path].node);
+            if is_dropped && let Some(parent) = node.parent {
+                ends[path].node = parent;
+            }
         }
         moving.retain(|&path| tree[ends[path].node].goes_on() && tree[ends[path].node].value.is_none());
     }

@@ -23,8 +23,15 @@ impl Search for Beam {
         let mut kept = vec![tree.root()];
         let mut pruned = false;
         loop {
-            let emptied = kept.is_empty().then_some(if pruned { Stop::Pruned } else { Stop::Exhausted });
-            if let Some(stop) = tree.must_halt().then_some(Stop::Goal).or(emptied).or(tree.reason_to_stop().await?) {
+            // This comes first, since it also notes the answer so far.
+            let reason = tree.reason_to_stop().await?;
+            if tree.must_halt() {
+                return Ok(Stop::Goal);
+            }
+            if kept.is_empty() {
+                return Ok(if pruned { Stop::Pruned } else { Stop::Exhausted });
+            }
+            if let Some(stop) = reason {
                 return Ok(stop);
             }
             tree.add_iterations(1);

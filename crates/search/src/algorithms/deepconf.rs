@@ -7,7 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::paths::{self, Walker};
-use crate::{Confidence, Error, NodeId, Paths, Search, SearchTree, Select, Settings, Stop, Traits, async_trait};
+use crate::{Confidence, Error, NodeId, Paths, Search, SearchTree, Select, Stop, Traits, async_trait};
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -68,7 +68,7 @@ impl Search for DeepConf {
         }
     }
 
-    fn check(&self, _: &Settings) -> Result<(), String> {
+    fn check(&self) -> Result<(), String> {
         if [self.warmup, self.window, self.top_tokens].contains(&0) {
             Err("warmup, window and top_tokens must be at least 1".into())
         } else if [self.keep, self.consensus].iter().any(|&share| share <= 0.0 || share > 1.0) {
@@ -79,7 +79,8 @@ impl Search for DeepConf {
     }
 
     async fn run(&self, tree: &mut SearchTree<'_>) -> Result<Stop, Error> {
-        let (mut first_paths, start) = (Vec::new(), tree.iterations());
+        let mut first_paths = Vec::new();
+        let start = tree.iterations();
         while tree.iterations() - start < self.warmup && tree.reason_to_stop().await?.is_none() {
             let count = paths::wave_width(tree).min(self.warmup - (tree.iterations() - start));
             first_paths.extend(self.draw(tree, count, f64::NEG_INFINITY).await?);
@@ -104,10 +105,11 @@ impl Search for DeepConf {
 impl DeepConf {
     /// Draws paths together. It gives the ends and the confidences of those that no window took below the floor.
     async fn draw(&self, tree: &mut SearchTree<'_>, count: usize, floor: f64) -> Result<Vec<(NodeId, f64)>, Error> {
-        let (first, confidence) =
-            (tree.iterations(), Confidence { top_tokens: self.top_tokens, window: self.window, floor });
-        let (mut walkers, mut traces, mut ended) =
-            (paths::start(tree, count), vec![Trace::default(); count], Vec::new());
+        let first = tree.iterations();
+        let confidence = Confidence { top_tokens: self.top_tokens, window: self.window, floor };
+        let mut walkers = paths::start(tree, count);
+        let mut traces = vec![Trace::default(); count];
+        let mut ended = Vec::new();
         while !walkers.is_empty() && !tree.cuts_path().await {
             let actions = paths::draw_actions(tree, &walkers, Some(confidence)).await?;
             for (walker, action) in std::mem::take(&mut walkers).into_iter().zip(actions) {
@@ -141,6 +143,7 @@ fn percentile(mut values: Vec<f64>, share: f64) -> f64 {
     values.sort_by(f64::total_cmp);
     let Some(last) = values.len().checked_sub(1) else { return f64::NEG_INFINITY };
     let place = share * last as f64;
-    let (below, above) = (values[place.floor() as usize], values[place.ceil() as usize]);
+    let below = values[place.floor() as usize];
+    let above = values[place.ceil() as usize];
     below + (above - below) * place.fract()
 }

@@ -1,21 +1,11 @@
 //! Monte Carlo tree search in waves: select leaves under virtual loss, roll them out together, and
 //! back up in selection order. Its variants differ in their [`Rule`] and in their switches.
 
+use super::rule::Rule;
 use rustc_hash::FxHashSet;
 
 use super::widening::{Reopening, widen};
 use crate::{Error, NodeId, Search, SearchTree, Status, Stop, Traits, async_trait};
-
-/// How MCTS descends.
-pub trait Rule: Send + Sync {
-    /// Chooses one of these children of `parent`. There is at least one.
-    fn choose(&self, tree: &SearchTree<'_>, parent: NodeId, children: &[NodeId]) -> Result<Option<NodeId>, Error>;
-
-    /// Whether each action is first tried once, by its prior, before the rule is asked.
-    fn tries_each_first(&self) -> bool {
-        false
-    }
-}
 
 /// Monte Carlo tree search with a rule of selection.
 pub struct Mcts<R> {
@@ -83,7 +73,8 @@ impl<R: Rule> Mcts<R> {
 
     /// One iteration from each of `starts`, as far as they have different leaves to give. False if none has.
     pub(super) async fn wave(&self, tree: &mut SearchTree<'_>, starts: &[NodeId]) -> Result<bool, Error> {
-        let (mut leaves, mut taken) = (Vec::new(), FxHashSet::default());
+        let mut leaves = Vec::new();
+        let mut taken = FxHashSet::default();
         for &start in starts {
             if let Some(leaf) = self.select(tree, start, &taken).await? {
                 tree.add_pending(leaf, 1);
@@ -112,7 +103,9 @@ impl<R: Rule> Mcts<R> {
         start: NodeId,
         taken: &FxHashSet<NodeId>,
     ) -> Result<Option<NodeId>, Error> {
-        let (mut id, mut blocked, mut distinct) = (start, FxHashSet::default(), Vec::new());
+        let mut id = start;
+        let mut blocked = FxHashSet::default();
+        let mut distinct = Vec::new();
         while taken.contains(&id) || blocked.contains(&id) || tree[id].status == Status::Expanded {
             if let Some(exponent) = tree.settings.widening {
                 widen(tree, id, exponent).await?;
@@ -149,7 +142,8 @@ impl<R: Rule> Mcts<R> {
         // RAP's reference implementation does not take an action that selection finds at the depth limit.
         let rests = |leaf: NodeId| self.is_as_in_rap && Some(tree[leaf].depth) == tree.settings.depth;
         let mut rollouts: Vec<_> = leaves.map(|end| Rollout { end, is_moving: !rests(end), is_new: false }).collect();
-        let (mut wave, has_rivals) = (Vec::new(), rollouts.len() > 1);
+        let mut wave = Vec::new();
+        let has_rivals = rollouts.len() > 1;
         while rollouts.iter().any(|rollout| rollout.is_moving) {
             for rollout in &mut rollouts {
                 rollout.is_new = rollout.is_moving && rollout.end != tree.root() && !tree[rollout.end].is_evaluated();
@@ -173,7 +167,9 @@ impl<R: Rule> Mcts<R> {
                 let next = tree.best_untried(from, |child| !has_rivals || !claimed.contains(&child));
                 rollout.end = next.unwrap_or(from);
                 rollout.is_moving = next.is_some();
-                claimed.extend(next.filter(|_| has_rivals));
+                if has_rivals {
+                    claimed.extend(next);
+                }
             }
         }
         Ok(rollouts.into_iter().map(|rollout| last_distinct(tree, rollout.end)).collect())
@@ -182,5 +178,8 @@ impl<R: Rule> Mcts<R> {
 
 /// A dropped duplicate is no part of a path, which goes on with one of its siblings.
 fn last_distinct(tree: &SearchTree<'_>, id: NodeId) -> NodeId {
-    tree[id].parent.filter(|_| tree[id].is_duplicate()).unwrap_or(id)
+    match tree[id].parent {
+        Some(parent) if tree[id].is_duplicate() => parent,
+        _ => id,
+    }
 }

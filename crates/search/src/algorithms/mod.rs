@@ -11,14 +11,16 @@ mod gumbel;
 mod mcts;
 mod paths;
 mod puct;
+mod rule;
 mod smc;
 mod uct;
 mod widening;
 
 use std::sync::LazyLock;
 
-pub use self::mcts::{Mcts, Rule};
-use crate::{Algorithm, Select};
+pub use self::mcts::Mcts;
+pub use self::rule::Rule;
+use crate::{Algorithm, Error, Select};
 
 /// All of them.
 pub fn built_in() -> &'static [Algorithm] {
@@ -41,4 +43,22 @@ pub fn built_in() -> &'static [Algorithm] {
         ]
     });
     &ALL
+}
+
+impl Algorithm {
+    /// A built-in one, by its name in any letter case.
+    pub fn named(name: &str) -> Result<Self, Error> {
+        let plain = name.trim().to_lowercase().replace('-', "_");
+        let all = built_in();
+        all.iter().find(|known| known.name() == plain).cloned().ok_or_else(|| {
+            let names = Vec::from_iter(all.iter().map(|known| format!("`{}`", known.name()))).join(", ");
+            Error::Settings(format!("algorithm: unknown value `{name}`, expected one of {names}, or `module:Class`"))
+        })
+    }
+}
+
+impl Default for Algorithm {
+    fn default() -> Self {
+        Self::named("mcts").expect("it is built in")
+    }
 }

@@ -9,7 +9,7 @@ use rand::Rng;
 use serde::{Deserialize, Serialize};
 
 use super::paths::{self, Walker};
-use crate::{Error, NodeId, Paths, Search, SearchTree, Select, Settings, Status, Stop, Traits, async_trait};
+use crate::{Error, NodeId, Paths, Search, SearchTree, Select, Status, Stop, Traits, async_trait};
 
 const MAX_PARTICLES: usize = 1_000_000;
 /// A probability is kept this far from 0 and 1, so that its odds are finite.
@@ -60,7 +60,7 @@ impl Search for Smc {
         }
     }
 
-    fn check(&self, _: &Settings) -> Result<(), String> {
+    fn check(&self) -> Result<(), String> {
         if !(1..=MAX_PARTICLES).contains(&self.particles) {
             Err(format!("particles must be from 1 to {MAX_PARTICLES}"))
         } else if !(0.0..=1.0).contains(&self.resample_below) {
@@ -82,7 +82,8 @@ impl Search for Smc {
                 break stop;
             }
             if let Some(weights) = weights(&particles)
-                && 1.0 / weights.iter().map(|it| it * it).sum::<f64>() < self.resample_below * self.particles as f64
+                && 1.0 / weights.iter().map(|weight| weight * weight).sum::<f64>()
+                    < self.resample_below * self.particles as f64
             {
                 let copy = |index: usize| Particle { node: particles[index].node, log_weight: 0.0 };
                 particles = systematic(&weights, rng.random()).map(copy).collect();
@@ -105,11 +106,11 @@ impl Smc {
     async fn advance(&self, tree: &mut SearchTree<'_>, particles: &mut [Particle]) -> Result<(), Error> {
         tree.add_iterations(1);
         let walkers: Vec<_> =
-            particles.iter().enumerate().map(|(number, it)| Walker { number, node: it.node }).collect();
+            particles.iter().enumerate().map(|(number, particle)| Walker { number, node: particle.node }).collect();
         let before: Vec<_> = walkers.iter().map(|walker| self.log_potential(tree, walker.node)).collect();
         let actions = paths::draw_actions(tree, &walkers, None).await?;
         let mut moved: Vec<_> =
-            walkers.iter().zip(actions).filter_map(|(it, node)| Some(Walker { node: node?, ..*it })).collect();
+            walkers.iter().zip(actions).filter_map(|(walker, node)| Some(Walker { node: node?, ..*walker })).collect();
         paths::take_actions(tree, &mut moved).await?;
         tree.evaluate(&Vec::from_iter(moved.iter().map(|walker| walker.node))).await?;
         for Walker { number, node } in moved {
@@ -145,7 +146,8 @@ fn weights(particles: &[Particle]) -> Option<Vec<f64>> {
 /// As many indices as there are weights, at even steps along their running sum, from an offset in [0, 1).
 fn systematic(weights: &[f64], offset: f64) -> impl Iterator<Item = usize> {
     let last = weights.iter().rposition(|&weight| weight > 0.0).unwrap_or(0);
-    let (mut index, mut passed) = (0, 0.0);
+    let mut index = 0;
+    let mut passed = 0.0;
     (0..weights.len()).map(move |draw| {
         while index < last && passed + weights[index] <= (draw as f64 + offset) / weights.len() as f64 {
             passed += weights[index];

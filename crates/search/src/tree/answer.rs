@@ -1,29 +1,19 @@
-//! Choosing the one answer.
+//! Putting a tree's paths to the election.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::SearchTree;
 use crate::returns::Return;
+use crate::standing::Rank;
 use crate::watch::Hook;
-use crate::{Candidate, Error, NodeId, Paths, Select, Status, election};
-
-/// How a path ends, from worst to best.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Ending {
-    Interior,
-    Leaf,
-    AtLimit,
-    Finished,
-    Answered,
-    Goal,
-}
+use crate::{Candidate, Ending, Error, NodeId, Paths, Select, Standing, Status, election};
 
 impl SearchTree<'_> {
     /// The answer, and all finished paths from the root.
     pub(super) async fn choose(&self, needs_parties: bool) -> Result<(Candidate, Vec<Candidate>), Error> {
         let reached = self.reached();
         let mut candidates = self.candidates(&reached);
-        if needs_parties || self.is_voted_on() {
+        if needs_parties || self.switches.select.is_vote() {
             self.form_parties(&mut candidates).await?;
         }
         Ok((self.candidate(self.select(&reached, &candidates)), candidates))
@@ -31,19 +21,23 @@ impl SearchTree<'_> {
 
     /// The answer's path alone. Listing all finished paths takes their number times their length, so only a vote does.
     pub(super) async fn chosen_path(&self) -> Result<Vec<NodeId>, Error> {
-        Ok(if self.is_voted_on() { self.choose(false).await?.0.path } else { self.select(&self.reached(), &[]) })
-    }
-
-    fn is_voted_on(&self) -> bool {
-        !matches!(self.switches.select, Select::BestReward | Select::MostVisits)
+        Ok(if self.switches.select.is_vote() {
+            self.choose(false).await?.0.path
+        } else {
+            self.select(&self.reached(), &[])
+        })
     }
 
     fn select(&self, reached: &[NodeId], candidates: &[Candidate]) -> Vec<NodeId> {
-        let chosen = match (self.advice.end, self.switches.select) {
-            (Some(end), _) => Some(self.path_from_root(end)),
-            (_, Select::BestReward) => None,
-            (_, Select::MostVisits) => Some(self.most_visited()).filter(|path| !path.is_empty()),
-            (_, vote) => election::elect(vote, candidates, |id| self[id].reward()).map(|winner| winner.path.clone()),
+        if let Some(end) = self.advice.end {
+            return self.path_from_root(end);
+        }
+        let chosen = match self.switches.select {
+            Select::BestReward => None,
+            // Such a goal is no prediction, so no count of visits may pass it over.
+            Select::MostVisits if self.problem.rates_states && self.goal_found => None,
+            Select::MostVisits => Some(self.most_visited()).filter(|path| !path.is_empty()),
+            vote => election::elect(vote, candidates, |id| self[id].reward()).map(|winner| winner.path.clone()),
         };
         chosen.unwrap_or_else(|| self.best_path(reached))
     }
@@ -54,7 +48,8 @@ impl SearchTree<'_> {
         candidates.retain(|candidate| candidate.answer.is_some());
         self.form_parties(&mut candidates).await?;
         let parties = election::parties(&candidates);
-        let weights: Vec<f64> = parties.iter().map(|party| party.iter().filter_map(|it| it.weight).sum()).collect();
+        let weights: Vec<f64> =
+            parties.iter().map(|party| party.iter().filter_map(|member| member.weight).sum()).collect();
         Ok(weights.iter().copied().fold(0.0, f64::max) / weights.iter().sum::<f64>().max(f64::MIN_POSITIVE))
     }
 
@@ -71,33 +66,77 @@ impl SearchTree<'_> {
         reached
     }
 
+    /// Whether the path to a node is a whole answer.
+    pub(super) fn is_candidate(&self, id: NodeId) -> bool {
+        self[id].is_finished() || self.own_standing(id).is_some_and(|standing| standing.ending >= Ending::Finished)
+    }
+
     fn candidates(&self, reached: &[NodeId]) -> Vec<Candidate> {
         let mut seen = FxHashSet::default();
-        let mut is_new = |id: NodeId| {
-            self[id].key.filter(|_| self.may_repeat_actions()).is_none_or(|key| seen.insert((self[id].parent, key)))
+        let mut is_new = |id: NodeId| match self[id].key {
+            Some(key) if self.may_repeat_actions() => seen.insert((self[id].parent, key)),
+            _ => true,
         };
-        let finished = reached.iter().filter(|&&id| self[id].is_finished() && is_new(id));
-        finished.map(|&id| self.candidate(self.path_from_root(id))).collect()
+        let ends = reached.iter().copied().filter(|&id| self.is_candidate(id) && is_new(id));
+        if self.problem.rates_states && self.traits.paths != Paths::Shared {
+            let last = ends.filter(|&id| !self.children(id).any(|child| self.is_candidate(child)));
+            return last.map(|end| self.best_on_the_way(end)).collect();
+        }
+        ends.map(|id| self.candidate(self.path_from_root(id))).collect()
+    }
+
+    /// A sampled path is one voter, however many answers it passes. It stands for the best of them.
+    fn best_on_the_way(&self, end: NodeId) -> Candidate {
+        let last = self.candidate(self.path_from_root(end));
+        let earlier = last.path.iter().filter(|&&id| self.is_candidate(id));
+        let best = earlier.map(|&id| self.candidate(self.path_from_root(id))).max_by(Candidate::compare);
+        Candidate { votes: last.votes, weight: last.weight, ..best.unwrap_or(last) }
     }
 
     pub(super) fn candidate(&self, path: Vec<NodeId>) -> Candidate {
-        let (end, ballots) = (path.last().copied().unwrap_or(self.root), &self.advice.ballots);
-        let ballot = (!ballots.is_empty()).then(|| ballots.get(&end).copied().unwrap_or_default());
-        let votes = if self.traits.paths == Paths::Independent { self[end].visits.max(1) } else { 1 };
-        Candidate {
+        let end = path.last().copied().unwrap_or(self.root);
+        let mut candidate = Candidate {
             reward: self.settings.return_of(path.iter().map(|&id| self[id].reward())),
+            standing: self.standing(end, path.iter().map(|&id| self[id].prior).sum()),
             answer: self.answer(end),
-            votes: ballot.map_or(votes, |ballot| ballot.0),
-            weight: ballot.map(|ballot| ballot.1),
+            votes: if self.traits.paths == Paths::Independent { self[end].visits.max(1) } else { 1 },
+            weight: None,
             party: None,
             path,
+        };
+        if !self.advice.ballots.is_empty() {
+            let (votes, weight) = self.advice.ballots.get(&end).copied().unwrap_or_default();
+            candidate.votes = votes;
+            candidate.weight = Some(weight);
         }
+        candidate
     }
 
     fn path_from_root(&self, end: NodeId) -> Vec<NodeId> {
         let mut path: Vec<_> = self.ancestry(end).take_while(|&id| id != self.root).collect();
         path.reverse();
         path
+    }
+
+    fn own_standing(&self, id: NodeId) -> Option<Standing> {
+        if self.problem.rates_states { self.hooks.standing(self[id].state?) } else { None }
+    }
+
+    /// `priors` is the sum of those on the way from the root.
+    fn standing(&self, id: NodeId, priors: f64) -> Standing {
+        if self.problem.rates_states {
+            return self.own_standing(id).unwrap_or(Standing::new(Ending::Interior));
+        }
+        let mut standing = Standing::new(self.ending(id));
+        if self.problem.priors_break_ties {
+            let steps = self[id].depth.saturating_sub(self[self.root].depth).max(1);
+            // JSON has no minus infinity.
+            standing.tie_break = (priors / steps as f64).max(f64::MIN);
+        } else if standing.ending == Ending::AtLimit && self[id].is_finished() {
+            // A path that may still go on is better than one that has ended for the same return.
+            standing.tie_break = -1.0;
+        }
+        standing
     }
 
     /// Where the search sees only a part of the way, a path that goes on past the horizon is as good as a finished one.
@@ -107,7 +146,6 @@ impl SearchTree<'_> {
             Status::Goal if self.traits.goals_come_first || sees_part => Ending::Goal,
             Status::Terminal if sees_part => Ending::AtLimit,
             Status::Open if sees_part && self[id].value.is_some() => Ending::AtLimit,
-            Status::Goal | Status::Terminal if self.answer(id).is_some() => Ending::Answered,
             Status::Goal | Status::Terminal => Ending::Finished,
             Status::Depth => Ending::AtLimit,
             _ if self.children(id).all(|child| !self[child].has_state() || self[child].is_duplicate()) => Ending::Leaf,
@@ -115,21 +153,27 @@ impl SearchTree<'_> {
         }
     }
 
-    /// The path with the best ending, and among equals the best return.
+    /// The best of all paths, finished or not. An unfinished one's return includes its value.
     fn best_path(&self, reached: &[NodeId]) -> Vec<NodeId> {
-        let mut returns = vec![Return::new(self.settings); self.nodes().len()];
+        let mut returns = vec![self.settings.no_return(); self.nodes().len()];
+        let mut priors = vec![0.0; self.nodes().len()];
         for &id in &reached[1..] {
-            returns[id] = returns[self[id].parent.unwrap_or(id)].then(self[id].reward());
+            let parent = self[id].parent.unwrap_or(id);
+            returns[id] = returns[parent].then(self[id].reward());
+            priors[id] = priors[parent] + self[id].prior;
         }
-        let promise = |id: NodeId| self[id].value.into_iter().fold(returns[id], Return::then).value();
-        let endings: Vec<_> = reached.iter().map(|&id| self.ending(id)).collect();
-        let best_ending = endings.iter().max();
-        let finalists = reached.iter().zip(&endings).filter(|it| Some(it.1) == best_ending).map(|it| *it.0);
-        let compare = |&a: &NodeId, &b: &NodeId| {
-            promise(a).total_cmp(&promise(b)).then(self[b].is_finished().cmp(&self[a].is_finished()))
+        let rank = |&id: &NodeId| {
+            let promise = self[id].value.into_iter().fold(returns[id], Return::then).value();
+            let has_answer = self[id].is_finished() && self.answer(id).is_some();
+            self.standing(id, priors[id]).rank(has_answer, promise)
         };
-        let Some(best) = finalists.clone().max_by(compare) else { return Vec::new() };
-        self.first_path_to(&finalists.filter(|id| compare(id, &best).is_eq()).collect())
+        let ranks: Vec<_> = reached.iter().map(rank).collect();
+        let Some(best) = ranks.iter().copied().max_by(Rank::compare) else { return Vec::new() };
+        let finalists = reached.iter().zip(&ranks).filter(|(_, rank)| rank.compare(&best).is_eq()).map(|(&id, _)| id);
+        if self.problem.rates_states {
+            return self.path_from_root(finalists.min().unwrap_or(self.root));
+        }
+        self.first_path_to(&finalists.collect())
     }
 
     /// Of the paths to these nodes, the one that takes the earlier node wherever they part.
@@ -143,7 +187,7 @@ impl SearchTree<'_> {
                 }
             }
         }
-        let onward = |id: &NodeId| next.get(id).copied().filter(|_| !ends.contains(id));
+        let onward = |id: &NodeId| if ends.contains(id) { None } else { next.get(id).copied() };
         std::iter::successors(Some(self.root), onward).skip(1).collect()
     }
 
@@ -153,7 +197,7 @@ impl SearchTree<'_> {
             let usable = self.children(id).filter(|&child| self.leads_on(child));
             let most = usable.clone().map(|child| self.edge(child).visits).max()?;
             let tied = usable.filter(|&child| self.edge(child).visits == most);
-            let recommended = self.advice.first_action.filter(|_| id == self.root);
+            let recommended = if id == self.root { self.advice.first_action } else { None };
             let action = recommended.or_else(|| self.best(tied, |child| self.edge(child).q.unwrap_or(f64::MIN)))?;
             self.results(action).filter(|&result| self[result].has_state()).max_by_key(|&result| self[result].visits)
         };

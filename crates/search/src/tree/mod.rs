@@ -1,7 +1,7 @@
 //! The tree as an algorithm sees it: what can be read of it, and how an answer is recommended.
 //!
 //! `growing` calls the problem's hooks, `status` judges their results, `budgets` says when to stop, and `answer`
-//! chooses what is handed in.
+//! puts its paths to the election.
 
 mod answer;
 mod budgets;
@@ -13,6 +13,7 @@ use std::any::Any;
 use std::ops::Deref;
 use std::time::Instant;
 
+use async_trait::async_trait;
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use rustc_hash::FxHashMap;
@@ -22,12 +23,34 @@ use crate::hooks::{Hooks, ProblemTraits};
 use crate::nodes::{Edge, Nodes, ROOT};
 use crate::returns::Return;
 use crate::seed::{Draw, gumbel_noise};
-use crate::settings::Switches;
+use crate::shared::Switches;
 use crate::watch::Watch;
-use crate::{Error, Interim, Node, NodeId, Outcome, Search, Settings, Status, Stop, Traits, Tree};
+use crate::{Error, Interim, Node, NodeId, Outcome, SharedSettings, Status, Stop, Traits, Tree};
 
 /// With more children than this, they are ranked once instead of being compared at each visit.
 const MANY_CHILDREN: usize = 32;
+
+/// A way to search. Its fields, as serde reads and writes them, are its keys in an arm.
+#[async_trait]
+pub trait Search: Send + Sync {
+    /// Grows the tree. It ends when it returns, or when a method of the tree fails because a budget is spent.
+    async fn run(&self, tree: &mut SearchTree<'_>) -> Result<Stop, Error>;
+
+    /// What the tree must know of it.
+    fn traits(&self) -> Traits {
+        Traits::PLAIN
+    }
+
+    /// Fails, with the cause, if its keys make no sense.
+    fn check(&self) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// The names of the models that it may have actions [written](crate::Ask::writer) by.
+    fn models(&self) -> Vec<String> {
+        Vec::new()
+    }
+}
 
 /// One search in progress. It dereferences to its [`Nodes`], so `tree[id]` is a node.
 ///
@@ -35,7 +58,7 @@ const MANY_CHILDREN: usize = 32;
 /// applied in its order, so the tree never depends on which reply came first. Each skips the nodes that need nothing.
 pub struct SearchTree<'a> {
     /// The algorithm's settings, and its budgets.
-    pub settings: &'a Settings,
+    pub settings: &'a SharedSettings,
     /// What the problem says of itself.
     pub problem: ProblemTraits,
     hooks: &'a mut dyn Hooks,
@@ -85,10 +108,11 @@ impl Deref for SearchTree<'_> {
 pub(crate) async fn search(
     hooks: &mut dyn Hooks,
     algorithm: &dyn Search,
-    settings: &Settings,
+    settings: &SharedSettings,
     seed: u64,
 ) -> Result<Outcome<(), ()>, Error> {
-    let (watch, hung) = (Watch::new(settings.seconds), |cause: String| Error::Hook(cause.into()));
+    let watch = Watch::new(settings.seconds);
+    let hung = |cause: String| Error::Hook(cause.into());
     let mut tree = SearchTree::new(hooks, settings, seed, &watch)?;
     watch.over(tree.start()).await.map_err(hung)??;
     let work = async {
@@ -112,6 +136,7 @@ pub(crate) async fn search(
         answer: chosen.answer,
         candidates,
         interim: tree.interim,
+        is_recommended: tree.advice.end.is_some(),
         stop,
         iterations: tree.iterations,
         expansions: tree.expansions,
@@ -119,7 +144,7 @@ pub(crate) async fn search(
 }
 
 impl<'a> SearchTree<'a> {
-    fn new(hooks: &'a mut dyn Hooks, settings: &'a Settings, seed: u64, watch: &'a Watch) -> Result<Self, Error> {
+    fn new(hooks: &'a mut dyn Hooks, settings: &'a SharedSettings, seed: u64, watch: &'a Watch) -> Result<Self, Error> {
         let problem = hooks.traits();
         if settings.widening.is_some() && !problem.sampled_actions {
             return Err(Error::Settings("widening needs a problem that samples its actions".into()));
@@ -131,8 +156,8 @@ impl<'a> SearchTree<'a> {
             settings,
             problem,
             hooks,
-            traits: settings.algorithm.traits(),
-            switches: settings.switches(problem.random_steps),
+            traits: settings.traits,
+            switches: settings.switches(problem.random_steps, problem.rates_states),
             nodes: Nodes::new(Node::untried(None, 0, None, 0.0, seed)),
             root: ROOT,
             horizon: settings.depth,
@@ -182,7 +207,7 @@ impl<'a> SearchTree<'a> {
 
     /// The return from the root to a node, with its value.
     pub fn promise(&self, id: NodeId) -> f64 {
-        let way = self[id].way.unwrap_or(Return::new(self.settings));
+        let way = self[id].way.unwrap_or(self.settings.no_return());
         self[id].value.into_iter().fold(way, Return::then).value()
     }
 
@@ -193,7 +218,7 @@ impl<'a> SearchTree<'a> {
 
     /// What the problem gives as the answer of a path that ends at this node.
     pub fn answer(&self, id: NodeId) -> Option<String> {
-        self.hooks.answer(self[id].state.filter(|_| self[id].is_finished())?)
+        if self.is_candidate(id) { self.hooks.answer(self[id].state?) } else { None }
     }
 
     /// A node's state, as [`Problem::export_state`](crate::Problem::export_state) gives it.
@@ -227,7 +252,7 @@ impl<'a> SearchTree<'a> {
     pub fn ranked(&self, candidates: impl Iterator<Item = NodeId>, score: impl Fn(NodeId) -> f64) -> Vec<NodeId> {
         let mut scored: Vec<_> = candidates.map(|id| (without_negative_zero(score(id)), id)).collect();
         scored.sort_by(|&a, &b| self.order(b, a));
-        scored.into_iter().map(|it| it.1).collect()
+        scored.into_iter().map(|(_, id)| id).collect()
     }
 
     /// The untried child with the best prior, among those that are free.
@@ -241,7 +266,8 @@ impl<'a> SearchTree<'a> {
             ranked.reverse();
             self.by_prior.insert(id, (count, ranked));
         }
-        let (nodes, ranked) = (&self.nodes, &mut self.by_prior.get_mut(&id)?.1);
+        let nodes = &self.nodes;
+        let ranked = &mut self.by_prior.get_mut(&id)?.1;
         while ranked.pop_if(|child| nodes[*child].status != Status::Untried).is_some() {}
         ranked.iter().rev().copied().find(|&child| nodes[child].status == Status::Untried && is_free(child))
     }
@@ -256,7 +282,7 @@ impl<'a> SearchTree<'a> {
 
     /// Gives each node from `leaf` up to the root one more visit, with the return from there down to the leaf.
     pub fn back_up(&mut self, leaf: NodeId) {
-        self.nodes.back_up(leaf, self.root, Return::new(self.settings), self.iterations);
+        self.nodes.back_up(leaf, self.root, self.settings.no_return(), self.iterations);
     }
 
     /// Backs up those of `ids` at which a path has ended.

@@ -2,9 +2,8 @@
 
 use super::SearchTree;
 use crate::nodes::Slot;
-use crate::returns::Return;
 use crate::seed::Draw;
-use crate::settings::Switches;
+use crate::shared::Switches;
 use crate::{Error, Node, NodeId, Status, Step};
 
 impl SearchTree<'_> {
@@ -12,7 +11,7 @@ impl SearchTree<'_> {
     pub(super) fn settle(&mut self, id: NodeId, step: Step<Slot>) -> Result<(), Error> {
         check_rewards(&step, self[id].depth)?;
         let ending = ending(&step);
-        let key = step.state.filter(|_| self.needs_keys()).and_then(|state| self.hooks.key(state));
+        let key = if self.needs_keys() { step.state.and_then(|state| self.hooks.key(state)) } else { None };
         let node = &mut self.nodes[id];
         node.state = step.state;
         node.key = key;
@@ -35,7 +34,7 @@ impl SearchTree<'_> {
         let key = self.hooks.key(step.state?)?;
         self.results(id).find(|&result| {
             let node = &self[result];
-            node.key == Some(key) && Some(node.status).filter(|_| node.is_finished()) == ending(step)
+            node.key == Some(key) && node.is_finished().then_some(node.status) == ending(step)
         })
     }
 
@@ -83,15 +82,18 @@ impl SearchTree<'_> {
 
     /// Works out the return of the way to a node, from its parent's.
     pub(super) fn note_way(&mut self, id: NodeId) {
-        let above = self[id].parent.filter(|_| id != self.root).and_then(|parent| self[parent].way);
-        self.nodes[id].way = Some(above.map_or(Return::new(self.settings), |way| way.then(self[id].reward())));
+        let above = if id == self.root { None } else { self[id].parent.and_then(|parent| self[parent].way) };
+        self.nodes[id].way = Some(above.map_or(self.settings.no_return(), |way| way.then(self[id].reward())));
     }
 
     /// Links a node to an earlier one that makes it redundant. Or else it notes its state as seen, and merges into
     /// it the earlier nodes that it makes redundant, if nothing has grown from them yet.
     fn find_twin(&mut self, id: NodeId) -> Option<Status> {
         let Switches { merge, drop_cycles, .. } = self.switches;
-        let key = self[id].key.filter(|_| merge || drop_cycles)?;
+        if !merge && !drop_cycles {
+            return None;
+        }
+        let key = self[id].key?;
         let mut twins = self.seen.remove(&key).unwrap_or_default();
         let found = twins.iter().find_map(|&twin| {
             if self.ancestry(id).find(|&above| self[above].depth <= self[twin].depth) == Some(twin) {
@@ -118,7 +120,8 @@ impl SearchTree<'_> {
 
     /// Whether all that can follow `other` can also follow `one`, of the same state, with at least the same return.
     fn is_as_good(&self, one: NodeId, other: NodeId) -> bool {
-        let (one, other) = (&self[one], &self[other]);
+        let one = &self[one];
+        let other = &self[other];
         let has_as_much_room = one.depth <= other.depth || self.horizon.is_none();
         if self.problem.prefers_short_ways && one.depth != other.depth {
             return has_as_much_room;

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-use super::pattern;
+use super::found::pattern;
 
 /// A small letter counts only alone or in brackets, and a leading "I" only if no word follows.
 static LEADING: LazyLock<Regex> = LazyLock::new(|| {

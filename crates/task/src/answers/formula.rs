@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use async_trait::async_trait;
 use regex::Regex;
 
-use super::pattern;
+use super::found::pattern;
 use crate::Result;
 
 static FORMULA: LazyLock<Regex> = LazyLock::new(|| pattern(r"\$+([^$]+)\$|\\\((.+?)\\\)"));
@@ -39,5 +39,5 @@ pub(super) fn announced(text: &str) -> Option<String> {
 /// `None` if its braces do not match.
 pub(super) fn gold(text: &str) -> Option<String> {
     let bare = ESCAPED.replace_all(text, "");
-    tidy(text).filter(|_| bare.matches('{').count() == bare.matches('}').count())
+    if bare.matches('{').count() == bare.matches('}').count() { tidy(text) } else { None }
 }

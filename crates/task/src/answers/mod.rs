@@ -2,6 +2,7 @@
 
 mod choice;
 mod formula;
+mod found;
 mod number;
 mod place;
 #[cfg(test)]
@@ -11,11 +12,8 @@ use regex::Regex;
 use serde::Deserialize;
 
 pub use self::formula::Symbolic;
+use self::found::Found;
 pub use self::place::{Reply, last_box};
-
-fn pattern(source: &str) -> Regex {
-    Regex::new(source).expect("a valid pattern")
-}
 
 /// How answers are compared.
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
@@ -30,23 +28,6 @@ pub enum Grader {
     Choice,
     /// The same formula. Its text is only tidied here, and a [`Symbolic`] checker compares it.
     Math,
-}
-
-/// What a part of a text gives. One that has an answer which cannot be read does not give way to another part.
-enum Found {
-    Nothing,
-    Unreadable,
-    Answer(String),
-}
-
-impl Found {
-    fn or_nothing(answer: Option<String>) -> Self {
-        answer.map_or(Self::Nothing, Self::Answer)
-    }
-
-    fn answer(self) -> Option<String> {
-        if let Self::Answer(answer) = self { Some(answer) } else { None }
-    }
 }
 
 /// Finds the answer in a reply, and compares it.
@@ -65,17 +46,21 @@ impl Reader {
     pub fn answer(&self, reply: Reply) -> Option<String> {
         let mut text = reply.said();
         let mut is_cut = reply.is_cut;
-        if let Some(end) = self.end_of_answer(text).filter(|_| self.runs_on) {
-            (text, is_cut) = (&text[..end], false);
+        if self.runs_on
+            && let Some(end) = self.end_of_answer(text)
+        {
+            text = &text[..end];
+            is_cut = false;
         }
         match self.stated(text) {
             Some(found) => found.answer(),
             None if self.extract.is_some() => None,
             None if self.grader == Grader::Exact && self.runs_on => {
                 let (first, rest) = text.trim_start().split_once("\n\n").unzip();
-                self.grader.in_whole(first.unwrap_or(text)).filter(|_| rest.is_some() || !is_cut)
+                if is_cut && rest.is_none() { None } else { self.grader.in_whole(first.unwrap_or(text)) }
             }
-            None => self.grader.in_whole(text).filter(|_| !is_cut),
+            None if is_cut => None,
+            None => self.grader.in_whole(text),
         }
     }
 

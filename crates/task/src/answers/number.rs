@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 use num_rational::BigRational;
 use regex::{Captures, Regex};
 
+use super::found::{Found, pattern};
 use super::place::without_markup;
-use super::{Found, pattern};
 
 /// The most digits in a number, and its largest exponent.
 const MOST_DIGITS: usize = 400;
@@ -46,7 +46,10 @@ static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
     let digits = r"(?:[0-9]{1,3}(?:\ [0-9]{3})+\b(?:[.,][0-9]+)?|[0-9]+(?:[.,'][0-9]+)*|\B\.[0-9]+)";
     let part = |name: &str| format!(r"(?<{name}>\{{\ ?-?{digits}\ ?\}}|[0-9])");
     let exponent = |name: &str| format!(r"\ ?\^\ ?(?<{name}>\{{[+-]?[0-9]+\}}|\([+-]?[0-9]+\)|[+-]?[0-9]+)");
-    let (above, below, tens, power) = (part("above"), part("below"), exponent("tens"), exponent("power"));
+    let above = part("above");
+    let below = part("below");
+    let tens = exponent("tens");
+    let power = exponent("power");
     pattern(&format!(
         r"(?x) (?: (?:(?<whole>[0-9]+)\ ?)? \\frac\ ?{above}\ ?{below}
                  | (?:(?<mixed>[0-9]+)\ )? (?<over>{digits})\ ?/\ ?(?<under>{digits})
@@ -116,8 +119,9 @@ fn found(number: Option<Option<BigRational>>) -> Found {
 }
 
 fn plain(text: &str) -> String {
-    let ordinary =
-        |raised: char| "⁻⁰¹²³⁴⁵⁶⁷⁸⁹".chars().zip("-0123456789".chars()).find(|it| it.0 == raised).map(|it| it.1);
+    let ordinary = |raised: char| {
+        "⁻⁰¹²³⁴⁵⁶⁷⁸⁹".chars().zip("-0123456789".chars()).find(|&(high, _)| high == raised).map(|(_, low)| low)
+    };
     let raise = |found: &Captures| format!("^{{{}}}", found[0].chars().filter_map(ordinary).collect::<String>());
     let mut text = SUPERSCRIPTS.replace_all(text, raise).into_owned();
     for (sign, above, below) in FRACTION_SIGNS {
@@ -130,13 +134,14 @@ fn plain(text: &str) -> String {
 /// Each number of a plain text, or `None` for one that is a part of an expression or can be read in two ways.
 fn numbers(text: &str) -> Vec<Option<BigRational>> {
     let read = |number: Captures| {
-        let (before, after) = (&text[..number.get_match().start()], &text[number.get_match().end()..]);
+        let before = &text[..number.get_match().start()];
+        let after = &text[number.get_match().end()..];
         let before = &before[before.char_indices().nth_back(NEARBY_CHARACTERS).map_or(0, |(at, _)| at)..];
         let is_operand = OPERATOR_BEFORE.is_match(before);
         if NAME_BEFORE.is_match(before) && (!is_operand || before.contains(['^', '_'])) {
             return None;
         }
-        let value = value(&number).filter(|_| !is_operand && !OPERATOR_AFTER.is_match(after));
+        let value = if is_operand || OPERATOR_AFTER.is_match(after) { None } else { value(&number) };
         let is_negative = MINUS_BEFORE.is_match(before) || before.ends_with("- ") && number[0].starts_with('\\');
         Some(value.map(|value| if is_negative { -value } else { value }))
     };
@@ -145,7 +150,7 @@ fn numbers(text: &str) -> Vec<Option<BigRational>> {
 
 fn value(number: &Captures) -> Option<BigRational> {
     let text = |name: &str| number.name(name).map(|part| part.as_str().trim_matches(['{', '}', '(', ')', ' ']));
-    let exponent = |part: &str| part.parse::<i32>().ok().filter(|it| it.unsigned_abs() as usize <= MOST_DIGITS);
+    let exponent = |part: &str| part.parse::<i32>().ok().filter(|power| power.unsigned_abs() as usize <= MOST_DIGITS);
     let mut value = match (text("above").or(text("over")), text("below").or(text("under"))) {
         (Some(above), Some(below)) => {
             let whole = text("whole").or(text("mixed")).map_or(Some(integer(0)), decimal)?;
@@ -160,7 +165,7 @@ fn value(number: &Captures) -> Option<BigRational> {
         value = Some(value).filter(|value| *value != integer(0) && number[0].len() < 30)?.pow(exponent(power)?);
     }
     let scales = ["", "thousand", "million", "billion", "trillion"];
-    let thousands = scales.iter().position(|it| it.eq_ignore_ascii_case(text("scale").unwrap_or_default()))?;
+    let thousands = scales.iter().position(|scale| scale.eq_ignore_ascii_case(text("scale").unwrap_or_default()))?;
     Some(value * integer(1000).pow(thousands as i32))
 }
 

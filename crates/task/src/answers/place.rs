@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::pattern;
+use super::found::pattern;
 
 static THOUGHT_OPENS: LazyLock<Regex> = LazyLock::new(|| pattern(r"<think(?:ing)?>|\[THINK\]|<\|channel\|>analysis"));
 static THOUGHT_CLOSES: LazyLock<Regex> =
@@ -65,7 +65,8 @@ impl<'a> Reply<'a> {
 
 /// What the last box holds that is closed and not empty.
 pub fn last_box(text: &str) -> Option<&str> {
-    let (mut end, boxes) = (text.len(), BOX.captures_iter(text).collect::<Vec<_>>());
+    let mut end = text.len();
+    let boxes = BOX.captures_iter(text).collect::<Vec<_>>();
     boxes.iter().rev().find_map(|found| {
         // A box that holds an unclosed one is not closed either.
         let rest = &text[found.get_match().end().min(end)..std::mem::replace(&mut end, found.get_match().start())];
@@ -78,7 +79,8 @@ pub fn last_box(text: &str) -> Option<&str> {
 }
 
 fn closing_brace(text: &str) -> Option<usize> {
-    let (mut depth, mut is_escaped) = (0, false);
+    let mut depth = 0;
+    let mut is_escaped = false;
     text.bytes().position(|byte| {
         match byte {
             b'{' if !is_escaped => depth += 1,
@@ -92,8 +94,11 @@ fn closing_brace(text: &str) -> Option<usize> {
 
 /// What follows each announcement, from the last to the first: the rest of its line, or else the next line.
 pub(super) fn announcements(text: &str) -> impl Iterator<Item = &str> {
-    let marks: Vec<_> =
-        ANNOUNCEMENT.captures_iter(text).filter(|it| it.get(1).is_none()).map(|it| it.get_match()).collect();
+    let marks: Vec<_> = ANNOUNCEMENT
+        .captures_iter(text)
+        .filter(|found| found.get(1).is_none())
+        .map(|found| found.get_match())
+        .collect();
     let mut end = text.len();
     marks.into_iter().rev().filter_map(move |mark| {
         let rest = &text[mark.end()..std::mem::replace(&mut end, mark.start())];

@@ -1,6 +1,7 @@
 use proptest::prelude::*;
 
 use super::Grader::{Choice, Exact, Number};
+use super::found::pattern;
 use super::*;
 
 fn reader(grader: Grader) -> Reader {
@@ -9,8 +10,11 @@ fn reader(grader: Grader) -> Reader {
 
 fn check(reader: &Reader, cases: &[(&str, &str)]) {
     let read = |text| reader.answer(Reply::whole(text)).unwrap_or_default();
-    let wrong: Vec<_> =
-        cases.iter().filter(|(text, wanted)| read(text) != *wanted).map(|it| (it, read(it.0))).collect();
+    let wrong: Vec<_> = cases
+        .iter()
+        .filter(|(text, wanted)| read(text) != *wanted)
+        .map(|(text, wanted)| (text, wanted, read(text)))
+        .collect();
     assert!(wrong.is_empty(), "{wrong:#?}");
 }
 

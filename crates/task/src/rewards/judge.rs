@@ -46,23 +46,30 @@ impl Judge {
     /// Fails if its template lacks a hole, or has an unknown one.
     pub fn check(&self) -> Result<()> {
         let required: &[&str] = if self.chat { &[] } else { &["steps"] };
-        template::check(self.template(), required, &["problem"])
-            .map_err(|cause| Error::Input(format!("judge.template: {cause}")))
+        template::check(self.template(), required, &["problem"]).map_err(|cause| Error::of_key("judge.template", cause))
     }
 
-    /// The verdict on the last step.
-    pub async fn rate(&self, model: &Model, problem: &str, steps: &[String]) -> Result<f64> {
+    /// What it reads to rate the last of these steps.
+    pub fn prompt(&self, problem: &str, steps: &[String]) -> Prompt {
         let marked: Vec<_> =
             steps.iter().map(|step| [step.trim(), self.marker.as_deref().unwrap_or("")].concat()).collect();
         let steps = marked.join(&self.separator);
         let text = template::fill(self.template(), &[("problem", problem), ("steps", &steps)]);
-        let prompt = match self.chat {
-            true => Prompt::Chat(vec![Message::new("user", text), Message::new("assistant", steps)]),
-            false => Prompt::Text(text),
-        };
+        if self.chat {
+            Prompt::Chat(vec![Message::new("user", text), Message::new("assistant", steps)])
+        } else {
+            Prompt::Text(text)
+        }
+    }
+
+    /// Its verdict on such a prompt.
+    pub async fn rate(&self, model: &Model, prompt: Prompt) -> Result<f64> {
         let mut options = RewardOptions::default();
-        (options.marker, options.labels) = (self.marker.clone(), self.labels.clone());
+        options.marker = self.marker.clone();
+        options.labels = self.labels.clone();
         let verdict = model.reward(prompt, &options).await?.pop();
-        verdict.map(|it| it.value).ok_or_else(|| Error::Input(format!("the judge `{}` gave no verdict", self.model)))
+        verdict
+            .map(|verdict| verdict.value)
+            .ok_or_else(|| Error::Input(format!("the judge `{}` gave no verdict", self.model)))
     }
 }

@@ -1,13 +1,9 @@
 //! What the policy thinks of an action before it is taken: its likelihood, and its self-evaluation.
 
-use std::borrow::Cow;
-
 use branchwise_lm::{Continuation, Model, Origin, Prompt};
-use branchwise_search::Action;
 use futures::future::{try_join, try_join_all};
 use serde::{Deserialize, Serialize};
 
-use super::Scorer;
 use crate::Result;
 
 /// The words that follow a self-evaluation prompt.
@@ -75,18 +71,10 @@ impl Verdict {
     }
 }
 
-/// The policy's weighted opinions of an action. One that was not asked for is `None`.
-#[derive(Clone, Copy, Default)]
+/// The policy's weighted opinions of an action, as far as they count as rewards.
+#[derive(Clone, Default)]
 pub struct Opinion {
-    likelihood: Option<f64>,
-    self_evaluation: Option<f64>,
-}
-
-impl Opinion {
-    pub(super) fn parts(&self) -> impl Iterator<Item = (Cow<'static, str>, f64)> {
-        let parts = [("likelihood", self.likelihood), ("self_evaluation", self.self_evaluation)];
-        parts.into_iter().filter_map(|(name, value)| Some((name.into(), value?)))
-    }
+    pub(super) parts: Vec<(&'static str, f64)>,
 }
 
 /// A task's action with the policy's opinion of it.
@@ -105,51 +93,9 @@ pub trait PolicyPrompts<A>: Sync {
     fn continuation(&self, action: &A) -> Continuation;
     /// The text before the verdict on an action.
     fn before_verdict(&self, action: &A) -> String;
-}
-
-impl Scorer<'_> {
-    /// The actions with the policy's opinions, whose sum is their prior.
-    pub async fn offers<A: Sync>(
-        &self,
-        actions: Vec<A>,
-        prompts: &impl PolicyPrompts<A>,
-    ) -> Result<Vec<Action<Offer<A>>>> {
-        let asked =
-            |name: &str| self.policy.as_ref().filter(|_| self.rewards.weight(name) != 0.0 && !actions.is_empty());
-        let (likelihoods, verdicts) = try_join(
-            try_join_all(asked("likelihood").map(|model| self.likelihoods(model, &actions, prompts))),
-            try_join_all(asked("self_evaluation").map(|model| self.verdicts(model, &actions, prompts))),
-        )
-        .await?;
-        let offer = |(index, action)| {
-            let part = |name: &str, values: &[Vec<f64>]| {
-                values.first().map(|values| self.rewards.weight(name) * values[index])
-            };
-            let opinion = Opinion {
-                likelihood: part("likelihood", &likelihoods),
-                self_evaluation: part("self_evaluation", &verdicts),
-            };
-            Action::new(Offer { action, opinion }, opinion.parts().fold(0.0, |sum, part| sum + part.1))
-        };
-        Ok(actions.into_iter().enumerate().map(offer).collect())
-    }
-
-    async fn likelihoods<A>(&self, model: &Model, actions: &[A], prompts: &impl PolicyPrompts<A>) -> Result<Vec<f64>> {
-        let kind = self.rewards.keys.likelihood;
-        let lines: Vec<_> = actions.iter().map(|action| prompts.continuation(action)).collect();
-        let without_goal = (kind == Likelihood::Contrast).then(|| prompts.before_action(false));
-        kind.of(model, prompts.before_action(true), without_goal, lines).await
-    }
-
-    async fn verdicts<A: Sync>(
-        &self,
-        model: &Model,
-        actions: &[A],
-        prompts: &impl PolicyPrompts<A>,
-    ) -> Result<Vec<f64>> {
-        let questions: Vec<_> = actions.iter().map(|action| prompts.before_verdict(action)).collect();
-        try_join_all(questions.into_iter().map(|question| self.rewards.verdict.of(model, question.into(), VERDICTS)))
-            .await
+    /// Its mean log-probability, if that is known from when the policy wrote it.
+    fn mean_logprob(&self, _action: &A) -> Option<f64> {
+        None
     }
 }
 

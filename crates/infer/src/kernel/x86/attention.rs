@@ -11,8 +11,8 @@ use super::bf16::Bf16;
 use super::tiles::Tiles;
 use super::vector::Vector;
 use crate::kernel::Isa;
-use crate::kernel::attention::{Block, Key, MAX_TILE};
 use crate::kernel::math::{exp2, tanh_of_log2};
+use crate::kernel::work::{Block, Key, MAX_TILE};
 
 /// A block with few lines takes one vector for each key, and others take two.
 pub(in crate::kernel) unsafe fn attend(isa: Isa, block: &Block, keys: impl Iterator<Item = Key>) {
@@ -45,15 +45,18 @@ unsafe fn attend_lines<const W: usize, P: Products<W>>(block: &Block, mut keys: 
         _mm_prefetch::<_MM_HINT_T0>(line.query.add(at).cast());
         _mm_prefetch::<_MM_HINT_T1>(line.output.add(at).cast());
     }
-    let (mut queries, mut outputs) = (vec![Lanes([0.0; W]); size], vec![Lanes([0.0; W]); size]);
+    let mut queries = vec![Lanes([0.0; W]); size];
+    let mut outputs = vec![Lanes([0.0; W]); size];
     for (lane, line) in block.lines.iter().enumerate() {
         for (dimension, query) in queries.iter_mut().enumerate() {
             query.0[lane] = scale * *line.query.add(dimension);
         }
     }
     let mut products = P::new(queries);
-    let (mut top, mut total) = ([f32::MIN; W], [0.0f32; W]);
-    let (mut places, mut scores) = ([0; CHUNK], [Lanes([0.0; W]); CHUNK]);
+    let mut top = [f32::MIN; W];
+    let mut total = [0.0f32; W];
+    let mut places = [0; CHUNK];
+    let mut scores = [Lanes([0.0; W]); CHUNK];
     // The keys of a chunk that some line does not see: their place in it, their position, and the lines that may.
     let mut partly_seen = Vec::with_capacity(CHUNK);
     loop {
@@ -73,7 +76,8 @@ unsafe fn attend_lines<const W: usize, P: Products<W>>(block: &Block, mut keys: 
             places[spare] = places[0];
             partly_seen.push((spare, 0, 0..0));
         }
-        let (places, scores) = (&places[..padded], &mut scores[..padded]);
+        let places = &places[..padded];
+        let scores = &mut scores[..padded];
         products.score(block, places, scores);
 
         if let Some(cap) = block.cap {
@@ -82,7 +86,8 @@ unsafe fn attend_lines<const W: usize, P: Products<W>>(block: &Block, mut keys: 
             }
         }
         for (key, position, seeing) in partly_seen.drain(..) {
-            let (Lanes(scores), seeing) = (&mut scores[key], seeing.start as u32..seeing.end as u32);
+            let Lanes(scores) = &mut scores[key];
+            let seeing = seeing.start as u32..seeing.end as u32;
             for (score, lane) in scores.iter_mut().zip(0..W as u32) {
                 *score = if seeing.contains(&lane) { *score } else { f32::NEG_INFINITY };
             }
@@ -111,7 +116,8 @@ unsafe fn attend_lines<const W: usize, P: Products<W>>(block: &Block, mut keys: 
         // Left to itself, the compiler does this with gathers and scatters.
         for Lanes(output) in &mut outputs {
             for at in (0..W).step_by(P::Floats::LANES) {
-                let (output, kept) = (output.as_mut_ptr().add(at), P::Floats::load(kept.0.as_ptr().add(at)));
+                let output = output.as_mut_ptr().add(at);
+                let kept = P::Floats::load(kept.0.as_ptr().add(at));
                 P::Floats::load(output).multiply(kept).store(output);
             }
         }

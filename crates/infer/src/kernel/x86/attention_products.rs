@@ -9,7 +9,7 @@ use std::marker::PhantomData;
 
 use super::bf16::{pairs, rounded};
 use super::vector::Vector;
-use crate::kernel::attention::{Block, MAX_TILE};
+use crate::kernel::work::{Block, MAX_TILE};
 
 /// The keys whose scores and values stay in the first-level cache together.
 pub(super) const CHUNK: usize = 64;
@@ -138,7 +138,8 @@ impl<const W: usize> Products<W> for InBf16<W> {
     /// The instruction sums over pairs of keys, so those are put side by side first.
     #[inline(always)]
     unsafe fn add_values(&mut self, block: &Block, places: &[usize], weights: &[Lanes<W>], outputs: &mut [Lanes<W>]) {
-        let (size, stride) = (outputs.len(), outputs.len().next_multiple_of(32));
+        let size = outputs.len();
+        let stride = outputs.len().next_multiple_of(32);
         for (pair, (places, weights)) in places.as_chunks::<2>().0.iter().zip(weights.as_chunks().0).enumerate() {
             self.weights[pair] = paired(weights);
             for start in (0..size).step_by(32) {
@@ -199,7 +200,8 @@ unsafe fn add_products<V: Vector, const W: usize, const TILE: usize>(
     }
     for (k, term) in terms.iter().enumerate() {
         _mm_prefetch::<_MM_HINT_T0>(fetch(k).cast());
-        let (low, high) = (V::load(term.0.as_ptr()), V::load(term.0.as_ptr().add(second)));
+        let low = V::load(term.0.as_ptr());
+        let high = V::load(term.0.as_ptr().add(second));
         for (at, sum) in held.iter_mut().enumerate() {
             let value = V::splat(factor(k, at));
             *sum = [add_product(sum[0], value, low), add_product(sum[1], value, high)];

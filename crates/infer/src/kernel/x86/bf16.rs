@@ -8,8 +8,8 @@ use std::ops::Range;
 
 use super::tiles::{Fetch, Tiles};
 use crate::kernel::Arithmetic;
-use crate::kernel::matrix::Product;
-use crate::kernel::packing::BLOCK;
+use crate::kernel::isa::BLOCK;
+use crate::kernel::work::Product;
 
 const BLOCK_BYTES: usize = Arithmetic::Bf16.block_bytes();
 /// The bytes of a panel for one pair of inputs.
@@ -30,7 +30,8 @@ pub(super) unsafe fn rounded(first: __m512, second: __m512) -> __m512i {
 
 #[target_feature(enable = "avx512f,avx512bw,avx512vl,avx512bf16")]
 pub(super) unsafe fn narrow(product: &Product, tiles: Range<usize>) {
-    let (inputs, blocks) = (product.inputs, product.inputs.div_ceil(BLOCK));
+    let inputs = product.inputs;
+    let blocks = product.inputs.div_ceil(BLOCK);
     for rows in tiles.map(|tile| product.rows_of(tile)) {
         let tile = product.narrowed.add(rows.start * blocks * BLOCK_BYTES);
         for (place, row) in rows.clone().enumerate() {

@@ -9,8 +9,9 @@ use std::ops::Range;
 use super::tiles::{Fetch, Tiles};
 use super::vector::Vector;
 use crate::kernel::Arithmetic;
-use crate::kernel::matrix::Product;
-use crate::kernel::packing::{BLOCK, offset};
+use crate::kernel::isa::BLOCK;
+use crate::kernel::packing::offset;
+use crate::kernel::work::Product;
 
 /// A block of one row's activations.
 #[repr(C)]
@@ -26,7 +27,8 @@ const _: () = assert!(size_of::<Block>() == Arithmetic::Int8Avx2.block_bytes());
 
 #[target_feature(enable = "avx2,fma")]
 pub(super) unsafe fn narrow(product: &Product, tiles: Range<usize>, arithmetic: Arithmetic) {
-    let (inputs, blocks) = (product.inputs, product.inputs.div_ceil(BLOCK));
+    let inputs = product.inputs;
+    let blocks = product.inputs.div_ceil(BLOCK);
     for rows in tiles.map(|tile| product.rows_of(tile)) {
         let tile = product.narrowed.cast::<Block>().add(rows.start * blocks);
         for (place, row) in rows.clone().enumerate() {
@@ -46,10 +48,10 @@ pub(super) unsafe fn narrow(product: &Product, tiles: Range<usize>, arithmetic: 
 unsafe fn quantised(values: &[f32; BLOCK], offset: i64) -> Block {
     let values = [0, 8, 16, 24].map(|at| _mm256_loadu_ps(values.as_ptr().add(at)));
     // Without their signs, the bits of floats order as the floats do, and a NaN is the largest.
-    let sizes = values.map(|it| _mm256_and_si256(_mm256_castps_si256(it), _mm256_set1_epi32(i32::MAX)));
+    let sizes = values.map(|value| _mm256_and_si256(_mm256_castps_si256(value), _mm256_set1_epi32(i32::MAX)));
     let largest = f32::from_bits(across(sizes, |a, b| _mm256_max_epi32(a, b)) as u32);
     let inverse = _mm256_set1_ps(127.0 / largest.max(1e-30));
-    let whole = values.map(|it| _mm256_cvtps_epi32(_mm256_mul_ps(it, inverse)));
+    let whole = values.map(|value| _mm256_cvtps_epi32(_mm256_mul_ps(value, inverse)));
     let packed = _mm256_packs_epi16(_mm256_packs_epi32(whole[0], whole[1]), _mm256_packs_epi32(whole[2], whole[3]));
     // Packing works within each half of a vector.
     let bytes = _mm256_permutevar8x32_epi32(packed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
@@ -145,12 +147,14 @@ impl<B: Bytes> Tiles for B {
         weights: [*const u8; PANELS],
         mut fetch: Fetch,
     ) -> [[[B::Floats; 2]; ROWS]; PANELS] {
-        let (blocks, vector) = (product.inputs.div_ceil(BLOCK), size_of::<B::Words>());
+        let blocks = product.inputs.div_ceil(BLOCK);
+        let vector = size_of::<B::Words>();
         let input = product.narrowed.cast::<Block>().add(first_row * blocks).cast::<[Block; ROWS]>();
         let mut sums = [[[B::Floats::splat(0.0); 2]; ROWS]; PANELS];
         let lines = fetch.lines_for((1 + BLOCK / 2) * vector);
         for block in 0..blocks {
-            let (rows, start) = (&*input.add(block), block * (1 + BLOCK / 2) * vector);
+            let rows = &*input.add(block);
+            let start = block * (1 + BLOCK / 2) * vector;
             let mut exact = [[[B::splat(0); 2]; ROWS]; PANELS];
             for exact in &mut exact {
                 for (exact, row) in exact.iter_mut().zip(rows) {

@@ -23,40 +23,8 @@ use self::int8::{Avx2, Bytes, Vnni256, Vnni512};
 use self::tiles::{Tiles, cover};
 use self::vector::Vector;
 use self::widening::{BF16, F16, F32, Widening};
-use super::matrix::Product;
+use super::work::Product;
 use super::{Arithmetic, Isa};
-
-pub(super) fn detect() -> Vec<Isa> {
-    let avx2 = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c");
-    let avx512 = avx2 && is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512vl");
-    [(Isa::Avx512, avx512), (Isa::Avx2, avx2)].into_iter().filter(|it| it.1).map(|it| it.0).collect()
-}
-
-pub(super) fn detect_dot_products() -> Vec<Arithmetic> {
-    let all = [
-        (Arithmetic::Bf16, is_x86_feature_detected!("avx512bf16")),
-        (Arithmetic::Int8Vnni512, is_x86_feature_detected!("avx512vnni")),
-        (Arithmetic::Int8Vnni256, is_x86_feature_detected!("avxvnni")),
-        (Arithmetic::Int8Avx2, true),
-    ];
-    all.into_iter().filter(|it| it.1 && detect().contains(&it.0.isa())).map(|it| it.0).collect()
-}
-
-#[inline(always)]
-pub(super) unsafe fn vectorised<T>(isa: Isa, work: impl FnOnce() -> T) -> T {
-    #[target_feature(enable = "avx512f,avx512bw,avx512vl")]
-    fn avx512<T>(work: impl FnOnce() -> T) -> T {
-        work()
-    }
-    #[target_feature(enable = "avx2,fma,f16c")]
-    fn avx2<T>(work: impl FnOnce() -> T) -> T {
-        work()
-    }
-    match isa {
-        Isa::Avx512 => avx512(work),
-        Isa::Avx2 => avx2(work),
-    }
-}
 
 /// Fills these tiles of the product's narrowed input.
 pub(super) unsafe fn narrow(arithmetic: Arithmetic, product: &Product, tiles: Range<usize>) {

@@ -7,7 +7,7 @@ use std::arch::x86_64::*;
 use std::ops::Range;
 
 use super::vector::Vector;
-use crate::kernel::matrix::Product;
+use crate::kernel::work::Product;
 
 /// The places from which a lone row reads weights at once. One stream leaves a fifth of the memory's speed unused.
 const STREAMS: usize = 3;
@@ -74,7 +74,8 @@ pub(super) unsafe fn cover<T: Tiles>(product: &Product, tiles: Range<usize>, mut
 }
 
 unsafe fn all_tiles<T: Tiles, const PANELS: usize>(product: &Product, tiles: Range<usize>, panels: [usize; PANELS]) {
-    let (panel_bytes, count) = (T::panel_bytes(product.inputs), tiles.len());
+    let panel_bytes = T::panel_bytes(product.inputs);
+    let count = tiles.len();
     for (index, rows) in tiles.map(|tile| product.rows_of(tile)).enumerate() {
         // The tiles share the fetching of the next panels. A lone tile fetches just ahead of itself.
         let offset = if count == 1 { 4 * AHEAD } else { PANELS * panel_bytes + panel_bytes * index / count };
@@ -116,7 +117,8 @@ unsafe fn tile<T: Tiles, const ROWS: usize, const PANELS: usize>(
 #[inline(always)]
 unsafe fn store<V: Vector>(product: &Product, row: usize, column: usize, sums: [V; 2]) {
     let &Product { outputs, accumulate, .. } = product;
-    let (output, width) = (product.output.add(row * outputs + column), outputs - column);
+    let output = product.output.add(row * outputs + column);
+    let width = outputs - column;
     if width >= 2 * V::LANES {
         for (half, sum) in sums.into_iter().enumerate() {
             let output = output.add(half * V::LANES);

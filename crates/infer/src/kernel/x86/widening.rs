@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 
 use super::tiles::{Fetch, Tiles};
 use super::vector::Vector;
-use crate::kernel::matrix::Product;
+use crate::kernel::work::Product;
 
 pub(super) const BF16: u8 = 0;
 pub(super) const F16: u8 = 1;

@@ -1,0 +1,77 @@
+//! The built-in benchmarks, a module each.
+
+mod alfworld;
+mod apis;
+mod bfcl;
+mod code;
+mod game24;
+mod horizon;
+mod lookup;
+pub mod pddl;
+mod programs;
+mod prontoqa;
+mod python;
+mod questions;
+mod retrieval;
+mod rows;
+mod swebench;
+
+pub use retrieval::retrieval_error;
+use std::path::Path;
+use std::sync::Arc;
+
+use branchwise_input::Table;
+use branchwise_lm::Encoders;
+use branchwise_task::answers::Symbolic;
+use branchwise_task::{Registry, Result, Task};
+use questions::Questions;
+
+/// The kinds of task that need no encoder.
+pub fn registry() -> Registry {
+    Registry::default()
+        .with("pddl", pddl::PddlTask::load)
+        .with("game24", game24::Game24::load)
+        .with("gsm8k", Questions::load_gsm8k)
+        .with("prontoqa", prontoqa::ProntoQa::load)
+        .with("questions", |options, base| Questions::load(options, base, None))
+        .with("math", |options, base| Questions::load_math(options, base, None))
+        .with("humaneval", code::Exercises::load_humaneval)
+        .with("mbpp", code::Exercises::load_mbpp)
+        .with_task("alfworld", alfworld::load)
+        .with_task("swebench", swebench::load)
+        .with_task("bfcl", bfcl::load)
+        .with_presets(branchwise_agent::PRESETS)
+        .with("horizon", |options, _| horizon::Horizon::load(options))
+}
+
+/// Those, and the kinds that search documents. `encoders_on` gives the encoders of a device.
+pub fn registry_with(encoders_on: impl Fn(&str) -> Arc<dyn Encoders> + Clone + Send + Sync + 'static) -> Registry {
+    type Loader = fn(&Table, &Path, Arc<dyn Encoders>) -> Result<Task>;
+    let kinds: [(&str, Loader); 6] = [
+        ("hotpotqa", |options, base, encoders| lookup::load(lookup::Kind::Questions, options, base, &*encoders)),
+        ("fever", |options, base, encoders| lookup::load(lookup::Kind::Claims, options, base, &*encoders)),
+        ("tabmwp", |options, base, encoders| programs::load(options, base, &*encoders)),
+        ("scienceqa", |options, base, encoders| programs::load(options, base, &*encoders)),
+        ("apibench", |options, base, encoders| apis::ApiBench::load(options, base, encoders).map(Task::new)),
+        ("api_plan", |options, base, encoders| apis::ApiPlan::load(options, base, encoders).map(Task::new)),
+    ];
+    let mut registry = registry();
+    for (kind, load) in kinds {
+        let encoders_on = encoders_on.clone();
+        registry =
+            registry.with_placed_task(kind, move |options, base, device| load(options, base, encoders_on(device)));
+    }
+    registry
+}
+
+/// Lets the kinds of a registry grade mathematics, with this checker.
+pub fn with_symbolic(registry: Registry, checker: Arc<dyn Symbolic>) -> Registry {
+    let shared = checker.clone();
+    registry
+        .with("questions", move |options, base| Questions::load(options, base, Some(&shared)))
+        .with("math", move |options, base| Questions::load_math(options, base, Some(&checker)))
+}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/extending.md")]
+struct Extending;

@@ -1,0 +1,10 @@
+//! Questions with known answers: GSM8K (Cobbe et al. 2021), mathematics, and any file with a template and a grader.
+
+mod asking;
+mod benchmark;
+mod keys;
+mod math;
+mod set;
+mod subquestions;
+
+pub(crate) use self::set::Questions;

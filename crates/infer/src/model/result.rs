@@ -1,0 +1,3 @@
+//! What the model's own calls give.
+
+pub(super) type Result<T> = std::result::Result<T, tch::TchError>;

@@ -1,0 +1,34 @@
+//! Bringing a stored index up to date.
+
+use std::path::Path;
+
+use branchwise_lm::Encoders;
+
+use crate::{Changes, DEFAULT_EMBEDDER, DocIndex, Document, Result, store};
+
+impl DocIndex {
+    /// Brings the index at `path` up to date with `documents`, or creates it. Only what has changed is embedded.
+    /// Without a name, the embedder is that of the old index, or else the default. This blocks.
+    pub async fn update(
+        path: &Path,
+        documents: Vec<Document>,
+        encoders: &dyn Encoders,
+        embedder: Option<&str>,
+    ) -> Result<(Self, Changes)> {
+        store::check_replaceable(path)?;
+        let mut old = path.metadata().is_ok_and(|file| file.len() > 0).then(|| Self::open(path)).transpose()?;
+        let embedder = match (embedder, old.as_ref().and_then(|old| old.embedder_info.as_ref())) {
+            (None, Some(info)) => encoders.embedder(&info.name, info.revision.as_deref())?,
+            (name, _) => encoders.embedder(name.unwrap_or(DEFAULT_EMBEDDER), None)?,
+        };
+        let has_same_embedder =
+            old.as_ref().and_then(|old| old.embedder_info.as_ref()).is_some_and(|stored| embedder.info().is(stored));
+        let heritage = old.as_mut().and_then(|old| Some((old.learned.take()?, old.documents().to_vec())));
+        let (mut index, changes) = Self::rebuild(documents, embedder, old).await?;
+        if let Some((learned, old_documents)) = heritage {
+            index.inherit(learned, &old_documents, has_same_embedder).await?;
+        }
+        index.save(path)?;
+        Ok((index, changes))
+    }
+}

@@ -1,0 +1,139 @@
+"""Weights and adapters that change in a running engine, value heads, and problems that are the same but for names."""
+
+import asyncio
+import shutil
+
+import branchwise as bw
+import pytest
+import torch
+from peft import LoraConfig, get_peft_model
+from safetensors.torch import save_file
+from transformers import AutoModelForCausalLM
+
+PROMPT = [5, 9, 14, 3]
+TAIL = [7, 8]
+
+
+def score(engine):
+    return engine.score(PROMPT, [TAIL])[0].logprob
+
+
+def plain_score(model):
+    logprobs = model(torch.tensor([PROMPT + TAIL])).logits[0].log_softmax(-1)
+    return pytest.approx(sum(logprobs[len(PROMPT) - 1 + at, it].item() for at, it in enumerate(TAIL)), abs=1e-3)
+
+
+@pytest.fixture(scope="module")
+def adapted(tiny_llama, tmp_path_factory):
+    """An adapter's folder with a value head, the model with that adapter, and the head."""
+    torch.manual_seed(0)
+    folder = tmp_path_factory.mktemp("adapter")
+    base = AutoModelForCausalLM.from_pretrained(tiny_llama.folder)
+    model = get_peft_model(base.float(), LoraConfig(target_modules="all-linear", init_lora_weights=False)).eval()
+    model.save_pretrained(folder)
+    head = torch.nn.Linear(base.config.hidden_size, 1)
+    save_file(head.state_dict(), folder / "value_head.safetensors")
+    return folder, model, head
+
+
+def test_an_adapter_comes_and_goes(tiny_llama, adapted):
+    folder, model, _ = adapted
+    with bw.Engine(tiny_llama.folder) as engine, bw.Engine(tiny_llama.folder, adapter=folder) as fresh:
+        before = score(engine)
+        info = engine.info
+        engine.load_adapter(folder)
+        assert score(engine) == plain_score(model) != before
+        assert engine.info["digest"] == fresh.info["digest"] != info["digest"]
+        engine.load_adapter(None)
+        assert (score(engine), engine.info) == (before, info)
+
+
+def test_tensors_replace_the_weights_and_bad_ones_change_nothing(tiny_llama, adapted):
+    model = AutoModelForCausalLM.from_pretrained(tiny_llama.folder).float()
+    with bw.Engine(tiny_llama.folder) as engine:
+        before = score(engine)
+        for parameter in model.parameters():
+            parameter.data *= 1.3
+        engine.load_weights(model.state_dict())
+        assert score(engine) == plain_score(model) != before
+        with pytest.raises(bw.BranchwiseError, match=r"model\.norm\.weight has shape"):
+            engine.load_weights(model.state_dict() | {"model.norm.weight": torch.ones(3)})
+        assert score(engine) == plain_score(model)
+        engine.load_adapter(None)
+        assert score(engine) == plain_score(model)
+
+
+def test_a_checkpoint_of_another_model_is_refused(tiny_llama, tmp_path):
+    config = shutil.copytree(tiny_llama.folder, tmp_path / "other") / "config.json"
+    config.write_text(config.read_text().replace('"rms_norm_eps": ', '"rms_norm_eps": 0.5, "was": '))
+    with bw.Engine(tiny_llama.folder) as engine, pytest.raises(bw.BranchwiseError, match="another model"):
+        engine.load_weights(config.parent)
+
+
+def test_a_call_in_flight_ends_on_the_old_weights(tiny_llama, adapted):
+    sampling = {"max_tokens": 200, "ignore_eos": True, "temperature": 0}
+
+    async def main(engine):
+        pieces = aiter(engine.stream(PROMPT, **sampling))
+        first = await anext(pieces)
+        await asyncio.to_thread(engine.load_adapter, adapted[0])
+        return first.text + "".join([piece.text async for piece in pieces])
+
+    with bw.Engine(tiny_llama.folder, drafting=False) as engine:
+        old = engine.generate(PROMPT, **sampling)[0].text
+        assert asyncio.run(main(engine)) == old != engine.generate(PROMPT, **sampling)[0].text
+
+
+def test_a_value_is_the_heads_output_and_needs_no_pass_when_cached(tiny_llama, adapted):
+    folder, model, head = adapted
+    state = model(torch.tensor([PROMPT]), output_hidden_states=True).hidden_states[-1][0, -1]
+    with bw.Engine(tiny_llama.folder, adapter=folder) as engine:
+        score(engine)
+        computed = engine.stats()["tokens_computed"]
+        assert engine.value(PROMPT) == pytest.approx(head(state).item(), abs=1e-4)
+        assert engine.stats()["tokens_computed"] == computed
+        engine.load_adapter(None)
+        with pytest.raises(bw.RequestError, match="has no value head"):
+            engine.value(PROMPT)
+
+
+class Letters(bw.Problem):
+    async def initial(self):
+        return "a"
+
+    async def actions(self, state, ctx):
+        scores = await ctx.lm.score(f"Go on: {state}", [" b", " c"])
+        return [bw.Action(letter, prior=it.logprob) for letter, it in zip("bc", scores, strict=True)]
+
+    async def step(self, state, action, ctx):
+        return bw.Step(state + action)
+
+
+def test_a_search_rates_states_by_the_policys_prompt(tiny_llama, adapted):
+    with bw.Engine(tiny_llama.folder, adapter=adapted[0]) as engine:
+        [result] = bw.search([Letters()], bw.MCTS(iterations=5, depth=9, value="model"), engine=engine)
+        nodes = [result.tree]
+        for node in nodes:
+            nodes += node.children
+        rated = [node for node in nodes if node.value is not None]
+        assert len(rated) >= 4
+        assert [node.value for node in rated] == pytest.approx([engine.value(f"Go on: {it.state}") for it in rated])
+
+
+def test_generated_problems_leave_out_renamed_ones(tmp_path):
+    def problems(**keys):
+        return bw.tasks.load("pddl", **keys)
+
+    def write(name, a, b, c):
+        start = f"(handempty) (on {a} {b}) (ontable {b}) (ontable {c}) (clear {a}) (clear {c})"
+        (tmp_path / f"{name}.pddl").write_text(
+            f"(define (problem p) (:objects {c} {b} {a}) (:init {start}) (:goal (and (on {b} {c}))))"
+        )
+
+    write("first", "a", "b", "c")
+    write("renamed", "z", "x", "y")
+    [identity] = {problem.identity for problem in problems(problems=str(tmp_path))}
+    sizes = {"steps": [2, 4], "blocks": 3}
+    assert identity in {problem.identity for problem in problems(generate=sizes | {"count": 60})}
+    kept = [problem.identity for problem in problems(generate=sizes | {"count": 9, "exclude": [str(tmp_path)]})]
+    assert len(set(kept) - {identity}) == 9
