@@ -149,7 +149,7 @@ class Comparison:
             "task.entry": "python_problem:problems",
             "task.options.count": 32,
             "task.options.run": str(prompts),
-            "task.options.phrasing": str(ROOT / "crates/tasks/assets/pddl/blocksworld.toml"),
+            "task.options.phrasing": str(ROOT / "crates/benchmarks/assets/pddl/blocksworld.toml"),
         }
         sides = in_turns(
             self.rounds,

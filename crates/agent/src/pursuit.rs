@@ -25,16 +25,20 @@ pub(crate) fn pursue<'a>(
         let opening = harness.environment.describe(&start.place, &start.verdict)? + assignment.earlier;
         let is_real = harness.environment.branching() == Branching::Never;
         let mut furthest = start.clone();
+        let select = harness.settings.search.as_ref().and_then(|given| given.select);
+        let may_go_back =
+            assignment.role.kind == Kind::Lead && !is_real && select.is_none_or(|select| select == Select::BestReward);
+        let best_of = |state: State, furthest: State| {
+            if may_go_back && furthest.is_better_than(&state) { furthest } else { state }
+        };
         let mut expansions = 0;
         let mut round = 0;
         loop {
             round += 1;
             let Some(settings) = next_search(harness, assignment, &start, expansions)? else {
-                return Ok(Reached { state: start, stop: budget.spent().unwrap_or(Stop::Exhausted), question: None });
+                let stop = budget.spent().unwrap_or(Stop::Exhausted);
+                return Ok(Reached { state: best_of(start, furthest), stop, question: None });
             };
-            let may_go_back = assignment.role.kind == Kind::Lead
-                && !is_real
-                && settings.select.is_none_or(|select| select == Select::BestReward);
             let name =
                 if round == 1 { assignment.name.to_owned() } else { format!("{}, part {round}", assignment.name) };
             let trace = search_once(harness, assignment, name, &opening, &start, settings).await?;
@@ -85,8 +89,7 @@ pub(crate) fn pursue<'a>(
                 Some(Halt::Finished) if !harness.environment.has_verifier() => Stop::Answered,
                 _ => budget.spent().unwrap_or(if is_repeating { Stop::Cycle } else { Stop::Exhausted }),
             };
-            let state = if may_go_back && furthest.is_better_than(&state) { furthest } else { state };
-            return Ok(Reached { state, stop, question: None });
+            return Ok(Reached { state: best_of(state, furthest), stop, question: None });
         }
     })
 }

@@ -219,7 +219,7 @@ impl AgentSettings {
         let has_zero = [self.max_steps, self.prompt_tokens, self.reply_tokens].contains(&0)
             || self.workers.values().any(|worker| worker.max_steps == 0 || worker.tokens == Some(0))
             || self.tokens == Some(0)
-            || self.seconds.is_some_and(|seconds| !(1e-3..1e9).contains(&seconds));
+            || self.seconds.is_some_and(|seconds| !(f64::MIN_POSITIVE..1e9).contains(&seconds));
         let needs_words = matches!(self.strategy, Strategy::Plan | Strategy::Rewoo | Strategy::Supervisor)
             || self.judge == Some(Judging::OwnModel);
         let fault = if self.goal.trim().is_empty() {

@@ -2,6 +2,7 @@
 
 use branchwise_experiment::{ArmSummary, Difference, Preview, Summary};
 use branchwise_input::{Table, to_table};
+use branchwise_search::Aggregate;
 use branchwise_search::Settings;
 use serde_json::json;
 
@@ -119,7 +120,8 @@ pub(crate) fn preview(Preview { problems, seeds, arms, models, .. }: &Preview) -
     ];
     lines.extend(models.iter().map(|(name, table)| format!("model {name}: {}", spell(table))));
     for arm in arms {
-        let defaults = json!(Settings::new(arm.search.algorithm.clone()));
+        let mut defaults = json!(Settings::new(arm.search.algorithm.clone()));
+        defaults["aggregate"] = json!(Aggregate::default());
         let mut keys = to_table(&arm.search);
         keys.retain(|key, value| {
             let is_main = ["algorithm", "iterations", "depth"].contains(&key.as_str());

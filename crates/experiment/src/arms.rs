@@ -118,7 +118,8 @@ pub(crate) fn read(mut table: Table, tokens: Option<u64>, find: Find<'_>) -> Res
     {
         return Err(Error::of_key("tokens", "the experiment already gives all arms the same budget"));
     }
-    let name = match table.shift_remove("name") {
+    // The last key takes its place. Arms' names list their keys in that order, and stored runs know arms by name.
+    let name = match table.swap_remove("name") {
         Some(Value::String(name)) if !name.trim().is_empty() => Some(name),
         Some(_) => return Err(Error::about("name", "name must be text, and not empty")),
         None => None,

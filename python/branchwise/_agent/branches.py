@@ -26,6 +26,9 @@ class _Call(NamedTuple):
     tool: str
     arguments: str
 
+    def __str__(self) -> str:
+        return f"{self.tool} {self.arguments}"
+
 
 @dataclass(frozen=True)
 class _Result:

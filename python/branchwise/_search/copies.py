@@ -111,8 +111,8 @@ class Copies:
             # An observation may be a picture, which is slow to compare, and the last would show any drift.
             compared = [pair for pair in results[:-1] if isinstance(pair[0], str)] + results[-1:]
             if any(fingerprint(new) != fingerprint(old) for new, old in compared):
-                actions = [move.action for move in moment.moves]
-                raise InputError(f"{actions} gave other results when replayed: the seed does not fix the episode")
+                steps = ", ".join(["the reset", *(str(move.action) for move in moment.moves)])
+                raise InputError(f"{steps} gave other results when replayed: seed all its chance, or do not replay it")
             unless_well.pop_all()
         return env
 

@@ -134,7 +134,7 @@ def _result(name: str, problem: AnyProblem, future: Future[Any], seconds: float,
         return {"plan": [nodes[step].action for step in steps], "state": nodes[steps[-1] if steps else 0].state}
 
     def candidate(fields: dict[str, Any]) -> Candidate:
-        shown = {key: fields.get(key) for key in ("answer", "reward", "votes", "right", "weight")}
+        shown: dict[str, Any] = {key: fields.get(key) for key in ("answer", "reward", "votes", "right", "weight")}
         return Candidate(**walked(fields["path"]), **shown)
 
     candidates = [candidate(fields) for fields in summary.pop("candidates")]

@@ -30,6 +30,7 @@ class Lock(bw.Environment):
     """It opens at 1, 2, 1, and a wrong digit jams it."""
 
     goal = "Open the lock."
+    branching = "snapshot"
 
     def reset(self):
         self.pressed = []
@@ -224,9 +225,16 @@ def test_a_gymnasium_environment_is_one_too():
 
     right = call("act", action="2")
     assert pursue("Cross.", right, environment=lake(False)).stop == "verified"
-    with pytest.raises(bw.InputError, match="depend on chance"):
-        pursue("Cross.", right, environment=lake(True))
     assert pursue("Cross.", right, environment=lake(True, random_steps=True), max_steps=60).steps > 1
+
+    # On ice, whatever a search has tried, what it hands in is what the real episode gave.
+    for mode, strategy in [("snapshot", "react"), ("snapshot", "tree"), ("replay", "tree")]:
+        options = {"strategy": strategy, "max_steps": 60, "judge": False, "reflections": 0}
+        result = pursue("Cross.", right, environment=lake(True, mode=mode), **options)
+        real = gymnasium.make("FrozenLake-v1", desc=["SFG"], is_slippery=True)
+        real.reset(seed=0)
+        assert result.stop == "verified"
+        assert all(f"Observation: {real.step(2)[0]}" in turn["result"] for turn in result.turns)
 
 
 QUIZ = """

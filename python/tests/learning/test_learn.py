@@ -204,7 +204,7 @@ def test_the_bundled_experiment_retraces_shortest_plans(tiny_llama, tmp_path):
 
 @pytest.mark.parametrize("chat", [True, False])
 def test_raft_trains_on_the_tasks_own_prompt_with_the_right_document_sometimes_missing(chat, tiny_llama, tmp_path):
-    assets = ROOT / "crates/tasks/assets/apibench"
+    assets = ROOT / "crates/benchmarks/assets/apibench"
     questions = (assets / "sample.jsonl").read_text().splitlines()
     (tmp_path / "test.jsonl").write_text(questions[0])
     (tmp_path / "train.json").write_text(json.dumps([json.loads(it) for it in questions[1:]]))

@@ -229,7 +229,7 @@ def test_replay_notices_an_environment_that_does_not_repeat():
         def reset(self, seed):
             return random.random(), {}
 
-    with pytest.raises(bw.SearchError, match="another observation"):
+    with pytest.raises(bw.SearchError, match="the reset gave other results when replayed"):
         bw.search(bw.EnvProblem(Drifting, mode="replay"))
 
 

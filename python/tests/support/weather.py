@@ -1,6 +1,5 @@
 """A question that needs a tool, and a real model that calls one."""
 
-
 CITY = {"type": "object", "properties": {"city": {"type": "string", "description": "<é>"}}, "required": ["city"]}
 GRANITE = "ibm-granite/granite-4.0-350m"
 

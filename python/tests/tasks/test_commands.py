@@ -9,7 +9,7 @@ from unified_planning.engines import SequentialPlanValidator, ValidationResultSt
 from unified_planning.environment import get_environment
 from unified_planning.io import PDDLReader
 
-DOMAIN = ROOT / "crates/tasks/assets/pddl/blocksworld.pddl"
+DOMAIN = ROOT / "crates/benchmarks/assets/pddl/blocksworld.pddl"
 PROBLEM = """(define (problem two) (:domain blocksworld) (:objects a b)
     (:init (handempty) (on a b) (ontable b) (clear a)) (:goal (on b a)))"""
 PLAN = "(unstack a b)\n(put-down a)\n(pick-up b)\n(stack b a)\n"

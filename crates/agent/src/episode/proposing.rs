@@ -15,6 +15,8 @@ struct Wanted {
     /// What its reply is held to, unless it writes in its own format.
     schema: Option<Value>,
     question: &'static str,
+    /// A listed call that is offered if the model writes nothing new, as on a server that ignores the schema.
+    untried: Option<ToolCall>,
 }
 
 impl Episode<'_> {
@@ -45,7 +47,11 @@ impl Episode<'_> {
     /// `None` if nothing is left to ask for at this node.
     fn wanted(&self, state: &State, node: search::NodeId) -> Result<Option<Wanted>> {
         if self.writes_programs() {
-            return Ok(self.program_schema(state)?.map(|(schema, question)| Wanted { schema: Some(schema), question }));
+            return Ok(self.program_schema(state)?.map(|(schema, question)| Wanted {
+                schema: Some(schema),
+                question,
+                untried: None,
+            }));
         }
         let menu = self.role.next(self.harness, state);
         let environment = &*self.harness.environment;
@@ -55,14 +61,14 @@ impl Episode<'_> {
             let was_tried = |call: &ToolCall| earlier.contains(&call.to_string());
             match menu.untried(environment, &state.place, self.context.shows_thoughts, was_tried)? {
                 Some(Untried { schema: None, .. }) => return Ok(None),
-                Some(Untried { schema, is_all_listed }) if is_all_listed || !self.is_native() => {
-                    return Ok(Some(Wanted { schema, question: "" }));
+                Some(Untried { schema, is_all_listed, first }) if is_all_listed || !self.is_native() => {
+                    return Ok(Some(Wanted { schema, question: "", untried: first }));
                 }
                 _ => {}
             }
         }
         let schema = menu.schema(Some((environment, &state.place)), self.context.shows_thoughts)?;
-        Ok(Some(Wanted { schema: (!self.is_native()).then_some(schema), question: "" }))
+        Ok(Some(Wanted { schema: (!self.is_native()).then_some(schema), question: "", untried: None }))
     }
 
     pub(super) async fn propose(&self, state: &State, context: search::Context) -> Result<Vec<Action<String>>> {
@@ -89,6 +95,12 @@ impl Episode<'_> {
             if seen.insert(self.read(&reply).unwrap_or_default().iter().map(ToolCall::to_string).collect()) {
                 offers.push(Action::new(reply, 0.1 * logprob.exp()));
             }
+        }
+        if offers.is_empty()
+            && let Some(call) = wanted.untried
+            && seen.insert(call.to_string())
+        {
+            offers.push(Action::new(json!(call).to_string(), 0.0));
         }
         Ok(offers)
     }

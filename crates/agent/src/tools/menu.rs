@@ -16,6 +16,8 @@ pub(crate) struct Untried {
     pub(crate) schema: Option<Value>,
     /// Whether every tool but the one that ends the run has only listed arguments.
     pub(crate) is_all_listed: bool,
+    /// The first of the listed ones.
+    pub(crate) first: Option<ToolCall>,
 }
 
 fn proposal(tool: &str, arguments: Value, with_thought: bool) -> Value {
@@ -85,6 +87,7 @@ impl Menu {
         let mut options = Vec::new();
         let mut is_all_listed = true;
         let mut is_narrower = false;
+        let mut first = None;
         for offered in &self.0 {
             let mut arguments = offered.decoding.clone();
             environment.narrow(place, &offered.contract, &mut arguments)?;
@@ -92,6 +95,7 @@ impl Menu {
                 None => is_all_listed &= matches!(offered.runner, Runner::Finish),
                 Some(all) => {
                     let is_new = |given: &&Value| !was_tried(&ToolCall::new(offered.name(), (*given).clone()));
+                    first = first.or_else(|| Some(ToolCall::new(offered.name(), all.iter().find(is_new)?.clone())));
                     let left: Vec<_> = all.iter().filter(is_new).map(exactly).collect();
                     is_narrower |= left.len() < all.len();
                     if left.is_empty() {
@@ -104,7 +108,7 @@ impl Menu {
             options.push(proposal(offered.name(), arguments, with_thought));
         }
         let schema = (!options.is_empty()).then(|| json!({"anyOf": options}));
-        Ok(is_narrower.then_some(Untried { schema, is_all_listed }))
+        Ok(is_narrower.then_some(Untried { schema, is_all_listed, first }))
     }
 
     /// The call's tool, or a hint that says exactly what is wrong. `all` are those that may be called at some point.
