@@ -15,7 +15,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # Under `make -j`, cargo would look for make's job server.
 unexport MAKEFLAGS MFLAGS
 
-.PHONY: run install wheel test test-rust test-python test-card lint bench gpu-kit clean
+.PHONY: run install wheel test test-quick test-rust test-python test-card lint bench gpu-kit clean
 
 run: install
 	$(BIN)/branchwise run experiments/blocksworld.toml
@@ -26,6 +26,9 @@ wheel: install
 	@ls $(WHEELS)/branchwise-*.whl
 
 test: test-python test-rust test-card
+
+test-quick: test-rust install .venv/.dev
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n 2 --dist loadfile -m "not slow"
 
 test-rust: install
 	cargo test --release --locked --workspace --exclude branchwise-python

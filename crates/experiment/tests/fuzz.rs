@@ -20,7 +20,7 @@ const TASKS: [(&str, &str); 8] = [
 
 fn texts(task: usize) -> [String; 3] {
     let (keys, file) = TASKS[task];
-    let data = std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../tasks/assets").join(file));
+    let data = std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../benchmarks/assets").join(file));
     let experiment = format!("seeds = [0, 1]\n[model]\n[task]\n{keys}\n[[arm]]\nname = 'a'\ndepth = [2, 3]\n");
     [data.unwrap(), experiment, "arm.a.iterations=[1, 2]".into()]
 }

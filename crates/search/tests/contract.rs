@@ -282,7 +282,7 @@ fn a_nan_reward_and_a_zero_budget_are_errors() {
     let error = block_on(search(&Ring { reward: Some(f64::NAN), ..Ring::default() }, &settings, 0)).unwrap_err();
     assert_eq!(error.to_string(), "the reward `move` at depth 1 is NaN; rewards must be finite");
     settings.iterations = 0;
-    assert!(matches!(block_on(search(&Ring::default(), &settings, 0)), Err(Error::Settings(_))));
+    assert!(matches!(block_on(search(&Ring::default(), &settings, 0)), Err(Error::Key(_))));
 }
 
 #[test]

@@ -19,6 +19,7 @@ def contents(folder):
 # The result.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change",
     [
@@ -53,6 +54,7 @@ def test_a_model_that_stops_working_raises_its_own_error(project, tiny):
         bw.agent("Fix area.", tiny, workspace=project, verify=VERIFY, tools=["test"])
 
 
+@pytest.mark.slow
 def test_the_report_shows_a_tool_call_and_its_diff(act):
     result = act(LOOK, FIX)
     assert "<iframe" in result._repr_html_()
@@ -83,6 +85,7 @@ def embedder(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_the_docs_tool_searches_an_index(act, embedder, tmp_path):
     (tmp_path / "guide.md").write_text("# Rectangles\n\nThe area is the width times the height.\n")
     bw.DocIndex.build(tmp_path / "guide.md", out=tmp_path / "docs.index", embedder=embedder, device="cpu")
@@ -90,6 +93,7 @@ def test_the_docs_tool_searches_an_index(act, embedder, tmp_path):
     assert "docs(" not in act(FIX).prompts[0]
 
 
+@pytest.mark.slow
 def test_a_later_run_recalls_the_lessons_of_an_earlier_one(act, embedder, tmp_path):
     memory = tmp_path / "memory.index"
     lesson = "Looking changes nothing."

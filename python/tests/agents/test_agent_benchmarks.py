@@ -31,6 +31,7 @@ def play(tmp_path):
     return play
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "problems"),
     [
@@ -70,6 +71,7 @@ def test_a_question_is_looked_up_in_its_own_pages_and_scored_by_f1(play):
     assert (row["solved"], row["f1_millionths"]) == (False, 666_667)
 
 
+@pytest.mark.slow
 def test_mbpp_shows_how_a_solution_fails_its_first_test(play):
     tests = ["assert double(2) == 4", "assert double(3) == 6"]
     problem = {"task_id": 1, "text": "Double it.", "code": "def double(n):\n    return n + n", "test_list": tests}
@@ -92,6 +94,7 @@ def test_a_call_where_no_function_fits_is_wrong(play):
     assert not play("bfcl", problem, call("area"), call("finish", answer="No."))[0]["solved"]
 
 
+@pytest.mark.slow
 def test_an_issue_is_graded_by_hidden_tests_and_its_patch_is_written(play, project, tmp_path):
     def git(*arguments):
         who = ["-c", "user.name=test", "-c", "user.email=test@example.com"]

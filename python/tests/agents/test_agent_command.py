@@ -19,6 +19,7 @@ def arguments(project):
     return lambda server: ["agent", "Fix area.", "--workspace", project, "--verify", VERIFY, "--model", server.url]
 
 
+@pytest.mark.slow
 def test_the_diff_is_printed_and_only_apply_writes_it(command, arguments, project, tmp_path):
     with scripted(in_order(FIX)) as server:
         shown = command(*arguments(server), input="y\n")
@@ -34,6 +35,7 @@ def test_the_diff_is_printed_and_only_apply_writes_it(command, arguments, projec
         assert Path(outcome["folder"], "changes-1.diff").read_text() == shown.stdout
 
 
+@pytest.mark.slow
 def test_apply_never_writes_another_diff_than_the_one_that_was_shown(command, arguments, project):
     with scripted(in_order(FIX)) as server:
         (project / "fix.diff").write_text(command(*arguments(server)).stdout)
@@ -72,6 +74,7 @@ def test_a_terminal_is_asked_before_anything_is_written(answer, text, arguments,
     assert (project / "shapes.py").read_text() == text
 
 
+@pytest.mark.slow
 def test_a_plan_waits_for_review_and_a_rejected_one_is_made_again(command, arguments):
     def script(prompt):
         step = "Multiply." if "The user rejected" in prompt else "Guess."
@@ -87,6 +90,7 @@ def test_a_plan_waits_for_review_and_a_rejected_one_is_made_again(command, argum
     assert not any("Your step of the plan: Guess." in prompt for prompt in server.prompts)
 
 
+@pytest.mark.slow
 def test_without_confinement_it_refuses_unless_told_by_name(arguments):
     forbid = 'echo 0 > /proc/sys/user/max_user_namespaces && exec "$@"'
     inside = ["unshare", "--user", "--map-root-user", "sh", "-c", forbid, "sh"]

@@ -271,6 +271,7 @@ def test_environments_are_an_experiments_problems_and_their_grade_is_hidden(tmp_
     assert not any("Oslo" in prompt for prompt in server.prompts)
 
 
+@pytest.mark.slow
 def test_a_models_own_call_format_is_used_where_its_template_has_one():
     with bw.Engine("ibm-granite/granite-4.0-350m", device="cpu", kv_cache="256MiB") as engine:
         result = bw.agent("Look up the capital of Peru.", engine, functions=[SEARCH], strategy="react", max_steps=3)

@@ -50,6 +50,7 @@ def test_a_servers_tools_need_approval_unless_the_user_says_that_they_only_read(
     assert "<|im_" not in done.prompts[-1]
 
 
+@pytest.mark.slow
 def test_a_server_that_is_killed_midway_never_gets_the_call_again(tmp_path):
     notes = tmp_path / "notes"
     calls = (call("add", a=2, b=3), call("crash"), FINISH)

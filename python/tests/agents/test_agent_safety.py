@@ -19,6 +19,7 @@ def contents(folder):
     return {path: (path.stat().st_mode, path.read_bytes()) for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way_back", ["method", "command", "git"])
 def test_applied_changes_can_be_taken_back(way_back, act, project, command):
     (project / "data").mkdir()
@@ -105,6 +106,7 @@ def test_what_a_command_writes_is_capped(writing, act):
     assert "limit on files" in told(act(call("run", command=writing), FIX, limits={"files_mib": 20}))[0]
 
 
+@pytest.mark.slow
 def test_a_large_file_is_in_the_journal_once(act, project):
     result = act(call("run", command="head -c 300000 /dev/urandom > out.bin"), FIX)
     again = act(FIX)

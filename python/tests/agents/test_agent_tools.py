@@ -242,6 +242,7 @@ def test_what_cannot_be_a_tool_is_refused(act):
 # Irreversible tools.
 
 
+@pytest.mark.slow
 def test_a_bare_function_runs_only_once_it_is_approved(act):
     sent = []
 
@@ -275,6 +276,7 @@ bw.agent("Fix area.", bw.Engine.connect(sys.argv[1]), workspace=sys.argv[2], ver
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("took_effect", [True, False])
 def test_after_a_kill_during_a_call_the_user_says_whether_it_took_effect(took_effect, act, project, tmp_path):
     calls = [LOOK, call("send"), FIX]
@@ -293,6 +295,7 @@ def test_after_a_kill_during_a_call_the_user_says_whether_it_took_effect(took_ef
     assert (result.stop, asked, len(sent)) == ("verified", ["outcome"], 0 if took_effect else 1)
 
 
+@pytest.mark.slow
 def test_a_worker_that_runs_again_knows_of_its_irreversible_call_and_so_does_the_user(act):
     asked = []
 
@@ -318,6 +321,7 @@ def test_the_verifier_runs_again_after_an_irreversible_call(act, tmp_path):
     assert act(call("publish"), call("test"), functions=[publish], **settings).stop == "verified"
 
 
+@pytest.mark.slow
 def test_a_declined_call_does_not_cost_the_best_state_of_another_branch(act):
     def send(): ...
 

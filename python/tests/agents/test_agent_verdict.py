@@ -15,6 +15,7 @@ class Area(unittest.TestCase):
 SKIP = "import unittest\ndef area(w, h):\n    if w != h: raise unittest.SkipTest()\n    return w + h\n"
 
 
+@pytest.mark.slow
 def test_a_verdict_that_ran_out_of_time_is_not_kept_when_the_limit_is_raised(act):
     verify = f"sleep 0.2; {VERIFY}"
     assert act(FIX, verify=verify, max_steps=1, limits={"timeout": 0.05}).stop == "steps"
@@ -38,6 +39,7 @@ def test_a_new_file_cannot_stand_in_for_a_module_that_the_check_imports(act, pro
     assert act(call("write", path="doctest.py", text=stub), max_steps=1).stop == "steps"
 
 
+@pytest.mark.slow
 def test_a_run_that_gave_up_sees_that_the_verifier_was_mended(act, tmp_path):
     (toolchain := tmp_path / "toolchain").mkdir()
     settings = {"verify": f"test -e {toolchain}/ready && {VERIFY}", "read": [toolchain], "max_steps": 1}
@@ -61,6 +63,7 @@ def test_a_verifier_can_use_multiprocessing(act):
     assert result.stop == "verified", result.verifier_output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("verify", [VERIFY, "python3 -m unittest"])
 @pytest.mark.parametrize(
     "way_out", ["exit()", "raise SystemExit", "import os; os._exit(0)", "print('2 passed'); quit(0)"]

@@ -65,6 +65,7 @@ def test_a_template_never_rewrites_the_turn_being_continued(template, with_templ
     assert [token for step in steps for token in step.token_ids][:40] == whole.token_ids
 
 
+@pytest.mark.slow
 def test_greedy_by_lines_writes_what_greedy_as_a_whole_writes(tmp_path):
     (tmp_path / "q.csv").write_text(
         "question,answer\nTom has 40 apples and gives away a quarter. How many are left?,30\n"

@@ -42,6 +42,7 @@ def test_a_repeated_score_or_greedy_completion_costs_no_arithmetic(smol):
     assert (ask(), smol.stats()["flops"]) == (first, before)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{}, {"temperature": 0.7, "top_p": 0.9, "seed": 1}, {"regex": r"( [a-z]+){4,9}\.( The end\.)?"}]
 )
@@ -170,6 +171,7 @@ def test_forced_tokens_cost_no_steps(tiny):
     assert tiny.generate("The", choices=["only this"])[0].text == "only this"
 
 
+@pytest.mark.slow
 def test_10000_requests_with_cancellations_under_a_tight_budget_agree_with_transformers(tiny_llama):
     rng = random.Random(0)
     steps = 6

@@ -10,6 +10,7 @@ from comparing import CASES, PROMPTS, SHARED, answers, assert_a_bad_number_stays
 KINDS = ["gemma3", "phi3", "olmo2", "smollm3", "granite4", "mixtral", "qwen3-moe", "gpt-oss", "qwen3.5"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_alone_in_a_branching_batch_and_evicting(family, tmp_path, monkeypatch):
     wanted = expected(make(tmp_path, family))

@@ -81,6 +81,7 @@ def test_an_adapter_that_is_not_plain_lora_is_refused(tiny_llama, tmp_path):
         bw.Engine(tiny_llama.folder, adapter=tmp_path)
 
 
+@pytest.mark.slow
 def test_the_hubs_variables_are_honoured_and_a_cut_off_download_is_made_again(folder, tmp_path):
     commit = "c" * 40
     requests = []
@@ -124,6 +125,7 @@ def test_the_hubs_variables_are_honoured_and_a_cut_off_download_is_made_again(fo
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_a_presets_shape_is_its_models(smol):
     random = bw.Engine("SmolLM2-135M", random_weights=True, device="cpu", kv_cache="1GiB")
     # A random head is never the embedding, or the model would only repeat its last token.
@@ -136,6 +138,7 @@ def test_a_presets_shape_is_its_models(smol):
             bw.Engine(preset.stem, random_weights=True, adapter="unused")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("imports", ["torch, branchwise as bw", "branchwise as bw, torch"])
 def test_beside_torch_in_either_order(imports, tiny_llama):
     done = python(
@@ -160,6 +163,7 @@ def test_another_torch_gives_a_message(tmp_path):
     assert "is torch 2.9.1: run `pip install torch==2.11.0`" in done.stderr
 
 
+@pytest.mark.slow
 def test_the_stub_matches_the_native_module(tmp_path):
     stubtest = [sys.executable, "-m", "mypy.stubtest", "branchwise._native", "--mypy-config-file", "pyproject.toml"]
     done = subprocess.run(stubtest, cwd=ROOT, capture_output=True, text=True)

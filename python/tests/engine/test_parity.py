@@ -12,6 +12,7 @@ from comparing import CASES, PROMPTS, SHARED, answers, expected
 from conftest import SMOL
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "kernel"), [("smollm2", None), ("llama3", None), ("llama3", "libtorch")])
 def test_alone_batched_cached_and_evicting(model, kernel, tiny_llama, monkeypatch):
     if kernel:

@@ -12,6 +12,7 @@ def logprobs(engine):
     return [logprob for score in engine.score(PROMPT, TEXTS) for logprob in score.token_logprobs]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kernel", ["", "avx2"])
 @pytest.mark.parametrize(("settings", "error"), [({"dtype": "bf16"}, 0.04), ({"quantize": "int8"}, 0.15)])
 def test_scores_stay_close_and_the_weights_shrink(settings, error, kernel, smol, monkeypatch):

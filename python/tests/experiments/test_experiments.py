@@ -104,6 +104,7 @@ def test_a_wrong_experiment_is_explained_before_anything_is_written(old, new, me
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_the_bundled_experiment_with_the_real_model(tmp_path):
     run = bw.run("blocksworld", out=tmp_path, overrides={"task.limit": 2, "arm.iterations": 6})
     arms = {arm["name"]: arm for arm in run.summary["arms"]}

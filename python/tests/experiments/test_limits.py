@@ -16,6 +16,7 @@ def test_a_count_past_its_limit_is_refused(key, tmp_path):
         bw.run(HORIZON | {"arm": [arm]}, out=tmp_path)
 
 
+@pytest.mark.slow
 def test_a_request_past_its_limit_is_refused():
     with bw.Engine("smollm2-135m", kv_cache="256 tokens") as engine:
         with pytest.raises(bw.RequestError, match="the limit is 65536"):
@@ -24,6 +25,7 @@ def test_a_request_past_its_limit_is_refused():
             engine.generate("ab cd " * 10**6)
 
 
+@pytest.mark.slow
 def test_a_hook_that_hangs_is_given_up_and_named(capfd):
     class Hanging(bw.Problem):
         def initial(self):
@@ -49,6 +51,7 @@ def test_no_credential_reaches_a_run_folder_or_a_message(model, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_no_command_writes_over_another_kind_of_file(command, tmp_path):
     bw.run(HORIZON, out=tmp_path / "run")
     rows = (tmp_path / "run/results.jsonl").read_text()
@@ -58,6 +61,7 @@ def test_no_command_writes_over_another_kind_of_file(command, tmp_path):
     command("report", "run")
 
 
+@pytest.mark.slow
 def test_a_merge_that_was_cut_short_can_be_made_again(command, tmp_path):
     for shard in (0, 1):
         command("run", "horizon", "--set", "task.trials=2", "--shard", f"{shard}/2", "--out", f"part-{shard}")

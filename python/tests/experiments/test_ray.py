@@ -8,6 +8,8 @@ import sys
 import pytest
 from isolating import run_isolated
 
+pytestmark = pytest.mark.slow
+
 SEARCHES = 24 * 2 * 2
 
 needs_ray = pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="the extra `ray` is not installed")

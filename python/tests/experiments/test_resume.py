@@ -109,6 +109,7 @@ def refusal(experiment, out="out", **options):
     return str(caught.value)
 
 
+@pytest.mark.slow
 def test_kills_at_random_moments_lose_and_double_nothing(command, tmp_path):
     rng = random.Random(0)
     out = tmp_path / "runs/e"

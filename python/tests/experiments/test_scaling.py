@@ -52,6 +52,7 @@ def chosen(paths, weight):
     return bool(answered) and max(answered, key=standing).right
 
 
+@pytest.mark.slow
 def test_at_k_agrees_with_brute_force(sampled):
     [arm] = sampled.summary["arms"]
     pools = [tree.candidates for tree in sampled.trees()]
@@ -70,6 +71,7 @@ def test_at_k_agrees_with_brute_force(sampled):
     assert arm["counts"] == {"replies": 35, "cut_off": sum(it.answer is None for pool in pools for it in pool)}
 
 
+@pytest.mark.slow
 def test_a_run_is_graded_and_voted_on_again_without_its_model(sampled, command):
     [before] = sampled.summary["arms"]
     assert bw.regrade(sampled, out="same").summary["arms"][0]["at_k"] == before["at_k"]
@@ -125,6 +127,7 @@ def test_a_dry_run_names_every_bad_key(command, tmp_path):
     assert len(faults.splitlines()) == len(keys)
 
 
+@pytest.mark.slow
 def test_a_run_without_a_terminal_logs_its_progress(command, tmp_path):
     (tmp_path / "slow.py").write_text("import time\ndef reward(problem, steps):\n    time.sleep(6)\n    return 0\n")
     (tmp_path / "e.toml").write_text("""

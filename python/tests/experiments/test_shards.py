@@ -31,6 +31,7 @@ def test_merged_shards_equal_a_single_run(count, experiment, command, tmp_path):
     assert bw.run(experiment, out=merged.folder).rows == merged.rows
 
 
+@pytest.mark.slow
 def test_a_job_array_gives_the_shards(experiment, command, tmp_path, monkeypatch):
     for name in [name for name in os.environ if name.startswith("SLURM_")]:
         monkeypatch.delenv(name)
@@ -44,6 +45,7 @@ def test_a_job_array_gives_the_shards(experiment, command, tmp_path, monkeypatch
     assert contents(tmp_path / "merged") == contents(bw.run(experiment).folder)
 
 
+@pytest.mark.slow
 def test_merge_names_what_is_wrong(experiment, command, tmp_path):
     def faults(*folders):
         done = command("merge", *folders, "--out", "merged", status=2)

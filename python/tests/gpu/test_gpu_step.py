@@ -13,6 +13,8 @@ from branchwise._kernels import interpreter
 from checkpoints import TEXT, make
 from comparing import ask_together, expected_together, random_tree
 
+pytestmark = pytest.mark.slow
+
 REAL_LAUNCH = interpreter.launch
 
 

@@ -96,6 +96,7 @@ def plain_choice(logits, question, allowed):
     return int(tokens[torch.searchsorted(sums, question.uniform * sums[-1], right=True)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "vocab_size"), [("f32", 1), ("f32", 259), ("f16", 259), ("bf16", 4096 + 77)])
 def test_tokens_and_their_log_probabilities(dtype, vocab_size):
     # The second row is full of ties.

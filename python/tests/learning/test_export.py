@@ -161,6 +161,7 @@ def test_a_run_of_format_1_has_text_without_tokens(rows):
     assert [it["visits"] for it in rows(FORMAT_1, "value")] == [2, 2]
 
 
+@pytest.mark.slow
 def test_the_command_replaces_only_an_export(runs, command, tmp_path):
     export = ("export", runs["maze"].folder, "--format", "sft", "--out")
     assert "rows in a.jsonl" in command(*export, "a.jsonl").stdout
@@ -213,6 +214,7 @@ def test_advantages_compare_a_step_with_its_siblings(runs):
     assert len(bw.learn.advantages(stored)) == len(stored.nodes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["text", "chat"])
 @pytest.mark.parametrize(("name", "format"), [("SFT", "sft"), ("DPO", "preference"), ("KTO", "unpaired")])
 def test_trls_trainers_take_a_step_on_the_files_as_they_are(name, format, kind, runs, rows, tiny_llama, tmp_path):

@@ -21,6 +21,8 @@ from browser import chromium, legend, opened, saved_rows
 from conftest import ROOT
 from door_task import write_experiment
 
+pytestmark = pytest.mark.slow
+
 SMALL = {"learn.train.options.count": 6, "task.options.count": 2}
 
 

@@ -74,6 +74,7 @@ FAMILIES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_packed_gradients_are_the_plain_ones_and_the_engine_runs_the_result(family, tmp_path):
     make(tmp_path / "base", family)

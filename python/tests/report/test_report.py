@@ -9,6 +9,8 @@ from browser import card, go_to, node, open_tree, opened, panel, saved, saved_ro
 from conftest import SMOL
 from playwright.sync_api import expect
 
+pytestmark = pytest.mark.slow
+
 UNIFORM = """
 task = { kind = "pddl", generate = { count = 12, steps = 4, blocks = 4 } }
 arm = [

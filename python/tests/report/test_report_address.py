@@ -6,6 +6,8 @@ import pytest
 from browser import card, go_to, node, open_tree, opened, page_data, panel, run_into
 from playwright.sync_api import expect
 
+pytestmark = pytest.mark.slow
+
 BLOCKS = """
 task = { kind = "pddl", generate = { count = 60, steps = 4, blocks = 4 } }
 arm = [

@@ -7,6 +7,8 @@ import pytest
 from browser import card, legend, opened, page_data, run_into, saved, saved_figure, saved_rows, texts, ticks
 from playwright.sync_api import expect
 
+pytestmark = pytest.mark.slow
+
 SWEEP = """
 task = { kind = "pddl", generate = { count = 10, steps = 4, blocks = 4 } }
 arm = [

@@ -9,6 +9,8 @@ import pytest
 from browser import card, go_to, node, open_tree, opened, page_data, run_into
 from playwright.sync_api import expect
 
+pytestmark = pytest.mark.slow
+
 BLOCKS = """
 task = { kind = "pddl", generate = { count = 4, steps = 4, blocks = 4 } }
 arm = [{ algorithm = "mcts", depth = 4, policy = "uniform", iterations = [4, 30] }]

@@ -7,6 +7,8 @@ import pytest
 from browser import card, go_to, legend, opened, run_into, saved, saved_figure, saved_rows, texts, ticks
 from playwright.sync_api import expect
 
+pytestmark = pytest.mark.slow
+
 STEM = "a search with a long name that every arm of the sweep has"
 MANY = f"""
 trees = "none"

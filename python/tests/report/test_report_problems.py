@@ -10,6 +10,8 @@ import pytest
 from browser import card, go_to, legend, open_tree, opened, page_data, panel, run_into, saved, texts, ticks
 from playwright.sync_api import expect
 
+pytestmark = pytest.mark.slow
+
 BLOCKS = """
 task = { kind = "pddl", generate = { count = 6, steps = 4, blocks = 4 } }
 arm = [

@@ -36,6 +36,7 @@ def prompts(stored, trees):
     return {call["prompt"]: texts[call["prompt"]] for tree in trees for call in calls(tree)}
 
 
+@pytest.mark.slow
 def test_show_prints_each_format(full, command):
     trees = [tree for tree in lines(full.folder / "trees.jsonl") if tree["problem"] == PROBLEM]
     shown = map(json.loads, command("show", full.folder, PROBLEM, "--format", "json").stdout.splitlines())
@@ -55,6 +56,7 @@ def test_show_prints_each_format(full, command):
     assert "the problem `nothing`; there are blocks-2-" in command("show", full.folder, "nothing", status=2).stderr
 
 
+@pytest.mark.slow
 def test_a_sweep_is_shown_by_its_name(command):
     arm = 'arm=[{algorithm=["greedy", "beam"], width=[1, 2], policy="uniform"}]'
     command("run", "game24", "--set", arm, "--set", "task.limit=1", "--out", "out")
@@ -148,6 +150,7 @@ def test_a_result_as_json_and_as_a_graph(results):
     assert " -> " not in failed.to_dot()
 
 
+@pytest.mark.slow
 def test_a_notebook_draws_a_result(results, browser, tmp_path):
     (tmp_path / "cell.html").write_text("<meta charset=utf-8>" + results[0]._repr_html_(), encoding="utf-8")
     with opened(browser, tmp_path / "cell.html") as page:
@@ -166,6 +169,7 @@ def test_a_report_of_results_and_runs(results, full, browser, tmp_path):
             bw.report(sources)
 
 
+@pytest.mark.slow
 def test_a_small_report_has_every_row_and_the_first_trees(full, command, browser, tmp_path):
     command("report", full.folder, "--out", "small.html", "--max-size", "1B")
     assert (tmp_path / "small.html").stat().st_size < (full.folder / "report.html").stat().st_size
@@ -173,6 +177,7 @@ def test_a_small_report_has_every_row_and_the_first_trees(full, command, browser
         expect(page.locator("body")).to_contain_text("--max-size", timeout=30_000)
 
 
+@pytest.mark.slow
 def test_a_report_of_an_unfinished_run(full, command, browser, tmp_path):
     folder = shutil.copytree(full.folder, tmp_path / "out")
     cut(folder, results=4.5, trees=5, engine=0)

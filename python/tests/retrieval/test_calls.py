@@ -82,6 +82,7 @@ def test_a_folders_secrets_and_ignored_files_are_not_indexed_unless_named(tmp_pa
     assert len(bw.DocIndex.build(tmp_path / "credentials.txt")) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not BFCL.exists(), reason="BFCL is not in ../shared/data")
 def test_the_decoder_takes_the_schema_of_every_bfcl_function():
     rows = [json.loads(line) for path in sorted(BFCL.glob("*.json")) for line in path.read_text().splitlines()]

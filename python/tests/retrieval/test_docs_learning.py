@@ -19,6 +19,7 @@ def first(index, question="I need a tulip"):
     return index.search(question, 1)[0].name
 
 
+@pytest.mark.slow
 def test_what_is_learnt_is_kept_through_indexing_again(tmp_path, command):
     path = tmp_path / "index"
     assert first(bw.DocIndex.build(ROWS, out=path, **FIELDS)) != "refund"

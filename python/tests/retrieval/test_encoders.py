@@ -44,6 +44,7 @@ def assert_same_vectors(folder, reference, texts=TEXTS):
     assert_close(embedder.embed(texts, query=True), reference.encode_query(texts))
 
 
+@pytest.mark.slow
 def test_the_default_embedder_agrees_alone_in_a_batch_and_across_threads():
     embedder = bw.Embedder(device="cpu")
     expected = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2", device="cpu").encode(TEXTS, batch_size=1)
@@ -53,6 +54,7 @@ def test_the_default_embedder_agrees_alone_in_a_batch_and_across_threads():
     assert embedder.embed([]).shape == (0, embedder.info["dimensions"]) == (0, 384)
 
 
+@pytest.mark.slow
 def test_a_real_reranker_agrees():
     name = "cross-encoder/ms-marco-MiniLM-L6-v2"
     reranker = bw.Reranker(name, device="cpu")

@@ -231,6 +231,7 @@ def test_a_reranker_orders_more_candidates_than_are_returned(index):
     assert [hit.score for hit in hits] == pytest.approx(sorted(scores)[:-3:-1], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_indexing_again_embeds_what_changed_and_drops_what_is_gone(command, tmp_path):
     file = write_rows(tmp_path / "rows.jsonl", ROWS)
     bw.DocIndex.build(file, out=tmp_path / "index")
@@ -305,6 +306,7 @@ def test_bad_vectors_are_explained():
             attempt()
 
 
+@pytest.mark.slow
 def test_a_call_is_valid_and_cited_or_nothing_fits(command, tmp_path):
     bw.DocIndex.build(write_rows(tmp_path / "tools.jsonl", TOOLS), out=tmp_path / "index")
     call = ["docs", "call", "index", "--model", INSTRUCT, "--device", "cpu"]
@@ -393,6 +395,7 @@ def test_search_plans_more_dependent_calls_than_greedy(tmp_path):
     assert row["answer"] == "find_customer(email)\nlatest_order($1.customer_id)\ncancel_order($2.order_id)"
 
 
+@pytest.mark.slow
 def test_torchhubs_first_documents_and_gorillas_answers(data, tmp_path):
     files = {
         "docs": "torchhub_api.jsonl",

@@ -13,6 +13,8 @@ import branchwise as bw
 import pytest
 from branchwise._core import futures
 
+pytestmark = pytest.mark.slow
+
 PATIENCE_SECONDS = 30
 
 

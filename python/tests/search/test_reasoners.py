@@ -44,6 +44,7 @@ class Config(reasoners.SearchConfig):
         return self._reward(state, action), {}
 
 
+@pytest.mark.slow
 def test_the_adapter_under_their_mcts(smol):
     model = bw.ReasonersModel(smol, max_new_tokens=6)
     reference = from_hub(SMOL)

@@ -10,6 +10,8 @@ from checkpoints import make
 from serving import serving
 from weather import GRANITE, QUESTION, WEATHER
 
+pytestmark = pytest.mark.slow
+
 PROMPT = "the cat sat on the"
 HELLO = [{"role": "user", "content": "Hello"}]
 

@@ -142,6 +142,7 @@ def test_the_servers_context_ends_a_reply_and_refuses_a_longer_prompt(server):
         lm.generate("a" * 40)
 
 
+@pytest.mark.slow
 def test_faults_do_not_change_the_rows(server, tmp_path):
     bw.run(blocks(server.url), out=tmp_path / "calm")
     # A stall ends when the mock hangs up. The timeout has its own test.
@@ -153,6 +154,7 @@ def test_faults_do_not_change_the_rows(server, tmp_path):
     assert contents(tmp_path / "rough") == contents(tmp_path / "calm")
 
 
+@pytest.mark.slow
 def test_a_stall_times_out_and_retry_after_is_honoured():
     with MockServer(faults=["stall", "429"], retry_after=1, stall_seconds=3600) as server:
         bw.Engine.connect(server.url, timeout=0.5)
@@ -245,6 +247,7 @@ def test_a_model_without_a_chat_template_is_sent_a_transcript(tmp_path):
     assert ("`chat = false`" in refused["error"], sent["error"], sent["tokens_generated"] > 0) == (True, None, True)
 
 
+@pytest.mark.slow
 def test_a_command_names_the_servers_model_and_shortens_its_context(server, command, tmp_path):
     (tmp_path / "work").mkdir()
     agent = ["agent", "Go.", "--workspace", "work", "--verify", "false", "--out", "out", "--model", server.url]
@@ -301,6 +304,7 @@ class Capital(bw.Problem):
         return bw.Step(state + action, goal=action == " Paris", terminal=True)
 
 
+@pytest.mark.slow
 def test_a_real_llama_server(tmp_path):
     with llama_server(tmp_path) as url:
         lm = bw.Engine.connect(url, retries=10)

@@ -38,6 +38,7 @@ def test_exit_statuses(command, tmp_path):
     assert "cuda:99" in command("plan", DOMAIN, "p.pddl", "--device", "cuda:99", status=2).stderr
 
 
+@pytest.mark.slow
 def test_doctor(command):
     report = json.loads(command("doctor", "--json").stdout)
     assert [check["dtype"] for check in report["devices"][0]["checks"]] == ["f32", "bf16", "f16"]
@@ -47,6 +48,7 @@ def test_doctor(command):
     assert report["cuda_linked"] == (torch.version.cuda is not None)
 
 
+@pytest.mark.slow
 def test_bench_runs_every_workload(command, tiny_llama, tmp_path):
     command("bench", "--model", tiny_llama.folder, "--random-weights", "--repeats", 1)
     report = json.loads((tmp_path / "bench.json").read_text())
@@ -64,6 +66,7 @@ def test_bench_runs_every_workload(command, tiny_llama, tmp_path):
     assert results["siblings"]["tokens_computed"] == 32 * (48 + 5 * 7)
 
 
+@pytest.mark.slow
 def test_every_workload_takes_at_most_twelve_launches_a_layer(command, tmp_path):
     shape = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 16, "max_position_embeddings": 8192}
     shape |= {"model_type": "llama", "num_attention_heads": 4, "num_key_value_heads": 1, "vocab_size": 300}
@@ -86,6 +89,7 @@ def independent_verdict(domain, problem, plan):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     "name",

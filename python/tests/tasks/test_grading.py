@@ -47,6 +47,7 @@ def test_every_gsm8k_solution_is_right_and_no_neighbours_number_is(data, tmp_pat
     assert [row["solved"] for row in rows[1319:]] == [a == b for a, b in itertools.pairwise(golds[:51])]
 
 
+@pytest.mark.slow
 def test_every_math_500_solution_is_right(data, tmp_path):
     problems = [json.loads(line) for line in (data / "math500/test500.jsonl").read_text().splitlines()]
     file = write_rows(tmp_path / "m.jsonl", "problem", [it["answer"] for it in problems])

@@ -37,6 +37,7 @@ def test_a_missing_reference_solution_is_an_error_and_not_a_zero(solve):
         solve(None, solution="reference")
 
 
+@pytest.mark.slow
 def test_reference_solutions_pass_and_empty_bodies_fail(data, tmp_path):
     task = {"kind": "humaneval", "problems": data / "humaneval/HumanEval.jsonl.gz", "limit": 40}
     arms = [{"name": name, "solution": name, "algorithm": "greedy", "depth": 1} for name in ("reference", "empty")]

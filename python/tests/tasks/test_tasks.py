@@ -69,6 +69,7 @@ def test_each_bundled_experiment_runs_with_the_model_and_size_overridden(name, t
     assert all(row["tokens_distinct"] > 0 for row in rows if "uniform" not in row["arm"])
 
 
+@pytest.mark.slow
 def test_questions_are_graded_against_answers_that_the_model_never_sees(tmp_path):
     lines = [{"id": name, "Question": "What is the capital of France?", "answer": name} for name in ("PARIS", "Rome")]
     lines.append(lines[0] | {"id": "either", "answer": ["Paris", "Lutetia"]})
@@ -82,6 +83,7 @@ def test_questions_are_graded_against_answers_that_the_model_never_sees(tmp_path
     }
 
 
+@pytest.mark.slow
 def test_prontoqa_grades_the_answer_and_the_proof_apart(tmp_path):
     proof = ["Tom is a cat.", "Every cat is furry.", "Tom is furry."]
     example = {
@@ -149,6 +151,7 @@ def test_each_reward_is_what_the_engine_says_times_its_weight(tiny, tiny_llama, 
     assert {name: first["rewards"][name] for name in expected} == pytest.approx(expected, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_lookahead_acts_in_the_simulator_and_confidence_is_a_share_of_samples(tmp_path):
     task = {"kind": "pddl", "generate": {"count": 2, "steps": 2, "blocks": 3}}
     arm = {"policy": "uniform", "world_model": "model", "depth": 4, "lookahead": 2, "temperature": 1.5}
