@@ -207,9 +207,9 @@ def _tree(tree: dict[str, Any], store: _Store) -> TreeRecord:
         if (source := fields.get("made_by")) is not None:
             call = nodes[fields["parent"]].calls[source["call"]]
             fields["made_by"] = (call, call.replies[source["reply"]])
-        fields["calls"] = [_call(it, store) for it in fields.get("calls", [])]
+        fields["calls"] = [_call(call, store) for call in fields.get("calls", [])]
         nodes.append(NodeRecord(**fields))
-    candidates = [CandidateRecord(**_with_infinities(it)) for it in tree["candidates"]]
+    candidates = [CandidateRecord(**_with_infinities(candidate)) for candidate in tree["candidates"]]
     parts: dict[str, Any] = {"nodes": nodes, "candidates": candidates}
     return TreeRecord(**tree | parts)
 
@@ -220,6 +220,6 @@ def _with_infinities(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _call(fields: dict[str, Any], store: _Store) -> CallRecord:
-    replies = [ReplyRecord(_after=it.pop("after", None), _store=store, **it) for it in fields.pop("replies")]
+    replies = [ReplyRecord(_after=reply.pop("after", None), _store=store, **reply) for reply in fields.pop("replies")]
     turns = [tuple(turn) for turn in fields.pop("turns", [])]
     return CallRecord(_prompt=fields.pop("prompt"), _turns=turns, _store=store, replies=replies, **fields)

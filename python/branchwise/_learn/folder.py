@@ -61,7 +61,7 @@ class Folder:
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """The system frees the lock when its process ends in any way."""
-        names = {it.name for it in self.path.iterdir()} if self.path.is_dir() else set()
+        names = {entry.name for entry in self.path.iterdir()} if self.path.is_dir() else set()
         if not names & {_PLAN, _LOCK} and names:
             raise InputError(f"{self.path} is not empty, and `learn` did not make it: choose another folder")
         try:

@@ -98,7 +98,7 @@ async def _walk(tree: Tree, route: list[Stop]) -> list[tuple[Node, list[bool], f
         if stop is not route[-1]:
             [node] = await tree.take([children[stop.taken]])
     if turns:
-        _, turn, value = max(turns, key=lambda it: it[0])
+        _, turn, value = max(turns, key=lambda ranked: ranked[0])
         [children] = await tree.expand(await tree.take([turn]))
         visited.append((turn, [False] * len(children), value))
     return visited

@@ -13,7 +13,11 @@ from scripted_server import call, in_order
 
 
 def contents(folder):
-    return {it.relative_to(folder): (it.read_bytes(), it.stat().st_mode) for it in folder.rglob("*") if it.is_file()}
+    return {
+        path.relative_to(folder): (path.read_bytes(), path.stat().st_mode)
+        for path in folder.rglob("*")
+        if path.is_file()
+    }
 
 
 # The result.

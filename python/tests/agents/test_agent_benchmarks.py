@@ -50,7 +50,7 @@ def test_the_reference_passes_and_nothing_does_not(kind, problems, data, tmp_pat
 
 def test_a_planner_wins_a_game_of_alfworld(data, tmp_path):
     with tarfile.open(data / "alfworld/games.tar.gz") as archive:
-        game = next(it for it in archive if "pick_heat" in it.name and it.name.endswith(".tw-pddl"))
+        game = next(member for member in archive if "pick_heat" in member.name and member.name.endswith(".tw-pddl"))
         (tmp_path / "one.tw-pddl").write_bytes(archive.extractfile(game).read())
     run = bw.run({"task": {"kind": "alfworld", "problems": str(tmp_path)}, "arm": CHECKS}, out=tmp_path / "run")
     assert solved(run) == {"reference": [True], "empty": [False]}

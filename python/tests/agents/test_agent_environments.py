@@ -88,7 +88,7 @@ def test_many_goals_work_at_once_and_keep_their_order(tmp_path):
     with model(script) as (engine, _):
         tool = bw.Tool(search, effect="read_only")
         results = bw.agents(CAPITALS, engine, functions=[tool], strategy="react", out=tmp_path)
-    assert [(it.answer, it.folder.name) for it in results] == [("Norway", "0"), ("Peru", "1")]
+    assert [(result.answer, result.folder.name) for result in results] == [("Norway", "0"), ("Peru", "1")]
 
 
 def test_rules_of_order_refuse_a_tool_that_may_not_follow():

@@ -88,7 +88,9 @@ def collector():
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             sent = ExportTraceServiceRequest.FromString(self.rfile.read(int(self.headers["Content-Length"])))
-            spans.extend(span for it in sent.resource_spans for scope in it.scope_spans for span in scope.spans)
+            spans.extend(
+                span for resource in sent.resource_spans for scope in resource.scope_spans for span in scope.spans
+            )
             self.send_response(200)
             self.send_header("Content-Length", "0")
             self.end_headers()

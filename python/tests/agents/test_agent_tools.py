@@ -66,7 +66,9 @@ class Upload(pydantic.BaseModel):
 def declared(function):
     """A tool's schema, and a function that calls the tool as the agent does."""
     declaration, begin = bw.Tool(function)._native()
-    return json.loads(declaration)["parameters"], lambda it, folder=None: begin(json.dumps(it), folder).result(60)
+    return json.loads(declaration)["parameters"], lambda arguments, folder=None: begin(
+        json.dumps(arguments), folder
+    ).result(60)
 
 
 @pytest.mark.parametrize(
@@ -160,7 +162,7 @@ def test_arguments_are_checked_against_the_type_hints_and_arrive_as_those_types(
         call("divide", a=1, b=4),
         call("divide", a=1, b=0),
         FIX,
-        functions=[bw.Tool(it, effect="read_only") for it in (measure, divide)],
+        functions=[bw.Tool(function, effect="read_only") for function in (measure, divide)],
     )
     assert got == [(Box([3.0, 4.0], Unit.FOOT), Unit.METRE, 2)]
     measured, refused, divided, failed, _ = told(result)
@@ -197,7 +199,10 @@ def test_paths_lead_into_a_copy_and_are_held_to_the_scope(act, project, tmp_path
         call("scribble"),
         call("put", path="check.py", text=""),
         call("put", text=FIXED),
-        functions=[*(bw.Tool(it, effect="read_only") for it in (show, scribble)), bw.Tool(put, effect="reversible")],
+        functions=[
+            *(bw.Tool(function, effect="read_only") for function in (show, scribble)),
+            bw.Tool(put, effect="reversible"),
+        ],
     )
     assert (result.stop, (project / "shapes.py").read_text()) == ("verified", BUG)
     outside = "outside the workspace"
@@ -218,7 +223,7 @@ def test_a_slow_tool_is_given_up_and_a_long_result_is_cut(act):
         finally:
             cancelled.set()
 
-    slow = [bw.Tool(it, effect="read_only", timeout=0.3) for it in (hang, sleep)]
+    slow = [bw.Tool(function, effect="read_only", timeout=0.3) for function in (hang, sleep)]
     flood = bw.Tool(lambda: "start" + "é" * 9000 + "end", name="flood", effect="read_only", shown_bytes=101)
     hung, slept, flooded, _ = told(act(call("hang"), call("sleep"), call("flood"), FIX, functions=[*slow, flood]))
     over.set()

@@ -80,7 +80,7 @@ def test_greedy_by_lines_writes_what_greedy_as_a_whole_writes(tmp_path):
     experiment = {
         "model": {"name": "smollm2-135m-instruct"},
         "task": task,
-        "arm": [{"algorithm": "greedy"} | it for it in arms],
+        "arm": [{"algorithm": "greedy"} | arm for arm in arms],
     }
     plans = {row["arm"]: row["plan"] for row in bw.run(experiment, out=tmp_path / "out").rows}
     whole = [line.strip() for line in plans["whole"][0].splitlines() if line.strip()]
@@ -102,7 +102,9 @@ def test_a_resumed_run_keeps_its_date(with_template, tmp_path):
     experiment = {"model": {"name": tmp_path / "model"}, "task": {"kind": "questions", "chat": True}, "arm": [arm]}
 
     def date_of_run(out, **overrides):
-        bw.run(experiment, out=tmp_path / out, overrides={key.replace("_", "."): it for key, it in overrides.items()})
+        bw.run(
+            experiment, out=tmp_path / out, overrides={key.replace("_", "."): value for key, value in overrides.items()}
+        )
         return json.loads((tmp_path / out / "run.json").read_text())["models"]["model"]["date"]
 
     assert date_of_run("old", task_limit=1, model_date="2001-02-03") == date_of_run("old", task_limit=2) == "2001-02-03"
@@ -134,7 +136,9 @@ def test_choices_are_ranked_and_drawn_by_their_whole_likelihoods(tiny):
     assert tiny.generate("The", choices=options)[0].text == options[logprobs.index(max(logprobs))]
     weights = [math.exp((logprob - max(logprobs)) / 5) for logprob in logprobs]
     drawn = [reply.text for reply in tiny.generate("The", choices=options, temperature=5, n=4000, seed=0)]
-    assert [drawn.count(it) / 4000 for it in options] == pytest.approx([it / sum(weights) for it in weights], abs=0.03)
+    assert [drawn.count(option) / 4000 for option in options] == pytest.approx(
+        [weight / sum(weights) for weight in weights], abs=0.03
+    )
 
 
 def test_a_choice_that_starts_another_does_not_hide_it(smol):

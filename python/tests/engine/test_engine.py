@@ -61,7 +61,7 @@ def test_drafting_saves_steps_and_changes_nothing(smol, options):
 
 @pytest.mark.parametrize(("top_k", "top_p"), [(None, 1.0), (4, 1.0), (None, 0.6), (6, 0.7)])
 def test_samples_follow_the_distribution(tiny, top_k, top_p):
-    chances = {token: math.exp(it / 0.7) for token, it in enumerate(tiny.next_token_logprobs("The").logprobs)}
+    chances = {token: math.exp(logprob / 0.7) for token, logprob in enumerate(tiny.next_token_logprobs("The").logprobs)}
     ranked = sorted(chances, key=chances.get, reverse=True)[:top_k]
     total = sum(map(chances.get, ranked))
     kept = []
@@ -85,8 +85,8 @@ def test_a_seed_gives_the_same_samples_in_any_company(smol):
         return await sample(1, top_p=0.5), await asyncio.gather(sample(1, n=3, top_p=0.5), *crowd)
 
     alone, (crowded, other, *_) = asyncio.run(both())
-    assert [it.token_ids for it in alone] == [it.token_ids for it in crowded[:2]]
-    assert len({it.text for it in alone + other}) > 2
+    assert [completion.token_ids for completion in alone] == [completion.token_ids for completion in crowded[:2]]
+    assert len({completion.text for completion in alone + other}) > 2
 
 
 SCHEMAS = [
@@ -132,8 +132,8 @@ def test_500_samples_under_schemas_validate_or_run_out(family, tmp_path):
         return await asyncio.gather(*calls, engine.aio.generate("Answer:", **options))
 
     *constrained, free = asyncio.run(sample())
-    finished = [(it, schema) for its, schema in zip(constrained, SCHEMAS, strict=True) for it in its]
-    finished = [(it, schema) for it, schema in finished if it.finish_reason != "length"]
+    finished = [(item, schema) for its, schema in zip(constrained, SCHEMAS, strict=True) for item in its]
+    finished = [(completion, schema) for completion, schema in finished if completion.finish_reason != "length"]
     assert len(finished) > 400
     for completion, schema in finished:
         jsonschema.validate(json.loads(completion.text), schema)
@@ -150,7 +150,7 @@ def test_a_draft_down_another_branch_of_a_schema_changes_nothing(tiny, tiny_llam
     with bw.Engine(tiny_llama.folder, device="cpu", kv_cache="64MiB", drafting=False) as plain:
         for seed in range(60):
             drafted, wanted = (
-                it.generate(prompt, json_schema=schema, temperature=2, seed=seed) for it in (tiny, plain)
+                model.generate(prompt, json_schema=schema, temperature=2, seed=seed) for model in (tiny, plain)
             )
             assert drafted[0].text == wanted[0].text
     assert tiny.stats()["tokens_drafted"] > tiny.stats()["tokens_accepted"]
@@ -158,7 +158,9 @@ def test_a_draft_down_another_branch_of_a_schema_changes_nothing(tiny, tiny_llam
 
 def test_choices_and_patterns(tiny):
     choices = ["a.b", "a.b (c)", "ü|x", "\n"]
-    assert {it.text for it in tiny.generate("The", choices=choices, temperature=50, n=200, seed=0)} == set(choices)
+    assert {
+        completion.text for completion in tiny.generate("The", choices=choices, temperature=50, n=200, seed=0)
+    } == set(choices)
     for completion in tiny.generate("The", regex=r"\([0-9]{1,3}\)", temperature=2, n=20, seed=0):
         assert re.fullmatch(r"\([0-9]{1,3}\)", completion.text)
 
@@ -180,7 +182,10 @@ def test_10000_requests_with_cancellations_under_a_tight_budget_agree_with_trans
     tight = bw.Engine(tiny_llama.folder, device="cpu", kv_cache="64 tokens", batch_tokens=32, threads=1)
 
     async def crowd():
-        tasks = [asyncio.create_task(tight.aio.generate(list(it), max_tokens=steps, ignore_eos=True)) for it in prompts]
+        tasks = [
+            asyncio.create_task(tight.aio.generate(list(prompt), max_tokens=steps, ignore_eos=True))
+            for prompt in prompts
+        ]
         await asyncio.sleep(0)
         assert not any(task.done() for task in tasks)
         for count, index in enumerate(cancelled):
@@ -250,20 +255,20 @@ def test_calls_from_many_threads_share_batches(smol):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda it: it.score("", ["a"]), "no token comes before"),
-        (lambda it: it.generate(""), "the prompt is empty"),
-        (lambda it: it.generate([[49152]]), "outside the vocabulary"),
-        (lambda it: it.generate([[-1]]), "outside the vocabulary"),
-        (lambda it: it.generate("a\ud800"), "not valid Unicode"),
-        (lambda it: it.generate("a", temperature=-1), "temperature"),
-        (lambda it: it.generate("a", top_p=0), "top_p"),
-        (lambda it: it.generate("a", max_tokens=-1), "max_tokens"),
-        (lambda it: it.generate("a", stop=[""]), "stop string"),
-        (lambda it: it.generate("a", regex="("), "cannot use the constraint"),
-        (lambda it: it.generate("a", json_schema={"type": "array", "uniqueItems": True}), "uniqueItems"),
-        (lambda it: it.generate([{"role": "user", "content": "a"}]), "no chat template"),
-        (lambda it: it.reward("a"), "no reward head"),
-        (lambda it: it.reward("a", marker="b", labels=("+", "-")), "does not occur"),
+        (lambda engine: engine.score("", ["a"]), "no token comes before"),
+        (lambda engine: engine.generate(""), "the prompt is empty"),
+        (lambda engine: engine.generate([[49152]]), "outside the vocabulary"),
+        (lambda engine: engine.generate([[-1]]), "outside the vocabulary"),
+        (lambda engine: engine.generate("a\ud800"), "not valid Unicode"),
+        (lambda engine: engine.generate("a", temperature=-1), "temperature"),
+        (lambda engine: engine.generate("a", top_p=0), "top_p"),
+        (lambda engine: engine.generate("a", max_tokens=-1), "max_tokens"),
+        (lambda engine: engine.generate("a", stop=[""]), "stop string"),
+        (lambda engine: engine.generate("a", regex="("), "cannot use the constraint"),
+        (lambda engine: engine.generate("a", json_schema={"type": "array", "uniqueItems": True}), "uniqueItems"),
+        (lambda engine: engine.generate([{"role": "user", "content": "a"}]), "no chat template"),
+        (lambda engine: engine.reward("a"), "no reward head"),
+        (lambda engine: engine.reward("a", marker="b", labels=("+", "-")), "does not occur"),
     ],
 )
 def test_a_bad_request_is_explained(smol, call, message):

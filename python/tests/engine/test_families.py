@@ -66,7 +66,9 @@ def test_a_bad_number_stays_in_its_sequence(family, kernel, settings, tmp_path, 
 def test_with_an_adapter(family, tmp_path):
     reference = make(tmp_path / "base", family)
     before = reference.score(*CASES[0])
-    linear = {name.split(".")[-1] for name, it in reference.model.model.named_modules() if type(it) is torch.nn.Linear}
+    linear = {
+        name.split(".")[-1] for name, module in reference.model.model.named_modules() if type(module) is torch.nn.Linear
+    }
     reference.model = adapt(reference.model, tmp_path / "lora", target_modules=sorted(linear))
     assert abs(reference.score(*CASES[0]) - before) > 0.01
     engine = bw.Engine(tmp_path / "base", adapter=tmp_path / "lora", device="cpu")

@@ -57,5 +57,5 @@ def test_main_follows_the_hub_though_the_config_is_unchanged(hub):
 
 def test_processes_that_start_together_download_each_file_once(hub):
     hub.pause = 0.3
-    assert [it.communicate()[0] for it in [hub.start_loading() for _ in range(3)]] == [hub.commit] * 3
+    assert [process.communicate()[0] for process in [hub.start_loading() for _ in range(3)]] == [hub.commit] * 3
     assert len(hub.downloads) == len(set(hub.downloads))

@@ -20,7 +20,7 @@ def score(engine):
 
 def plain_score(model):
     logprobs = model(torch.tensor([PROMPT + TAIL])).logits[0].log_softmax(-1)
-    return pytest.approx(sum(logprobs[len(PROMPT) - 1 + at, it].item() for at, it in enumerate(TAIL)), abs=1e-3)
+    return pytest.approx(sum(logprobs[len(PROMPT) - 1 + at, token].item() for at, token in enumerate(TAIL)), abs=1e-3)
 
 
 @pytest.fixture(scope="module")
@@ -103,7 +103,7 @@ class Letters(bw.Problem):
 
     async def actions(self, state, ctx):
         scores = await ctx.lm.score(f"Go on: {state}", [" b", " c"])
-        return [bw.Action(letter, prior=it.logprob) for letter, it in zip("bc", scores, strict=True)]
+        return [bw.Action(letter, prior=score.logprob) for letter, score in zip("bc", scores, strict=True)]
 
     async def step(self, state, action, ctx):
         return bw.Step(state + action)
@@ -117,7 +117,9 @@ def test_a_search_rates_states_by_the_policys_prompt(tiny_llama, adapted):
             nodes += node.children
         rated = [node for node in nodes if node.value is not None]
         assert len(rated) >= 4
-        assert [node.value for node in rated] == pytest.approx([engine.value(f"Go on: {it.state}") for it in rated])
+        assert [node.value for node in rated] == pytest.approx(
+            [engine.value(f"Go on: {reward.state}") for reward in rated]
+        )
 
 
 def test_generated_problems_leave_out_renamed_ones(tmp_path):

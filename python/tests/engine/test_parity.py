@@ -56,7 +56,7 @@ def test_the_configuration_that_transformers_4_wrote(tmp_path):
 def test_16_bit_error_is_at_most_twice_transformers_own(name, dtype, tiny_llama):
     ids = tiny_llama.tokenizer.encode(SHARED)
     rounded = Reference("", from_hub(tiny_llama.folder, dtype).model, None)
-    exact, theirs = (it.logprobs(ids)[range(len(ids) - 1), ids[1:]] for it in (tiny_llama, rounded))
+    exact, theirs = (checkpoint.logprobs(ids)[range(len(ids) - 1), ids[1:]] for checkpoint in (tiny_llama, rounded))
     with bw.Engine(tiny_llama.folder, device="cpu", dtype=name, batch_tokens=100) as engine:
         ours = torch.tensor(engine.score(ids[:1], [ids[1:]])[0].token_logprobs)
     assert 0 < (ours - exact).abs().mean() <= 2 * (theirs - exact).abs().mean()
@@ -139,8 +139,8 @@ def test_a_process_reward_model_with_a_head_judges_a_step_without_redoing_the_ot
     wanted = head(reference.model.model(ids[None]).last_hidden_state[0]).softmax(-1)[ids == 3, 1].tolist()
 
     engine = bw.Engine(tmp_path, device="cpu")
-    assert [it.value for it in engine.reward(first, marker="<extra_0>")] == pytest.approx(wanted[:1], abs=1e-3)
-    assert [it.value for it in engine.reward(both, marker="<extra_0>")] == pytest.approx(wanted, abs=1e-3)
+    assert [reward.value for reward in engine.reward(first, marker="<extra_0>")] == pytest.approx(wanted[:1], abs=1e-3)
+    assert [reward.value for reward in engine.reward(both, marker="<extra_0>")] == pytest.approx(wanted, abs=1e-3)
     assert engine.stats()["tokens_computed"] == len(ids)
 
 

@@ -42,7 +42,7 @@ def test_penalties_match_a_plain_loop(tiny, tiny_llama):
 def test_min_p_keeps_the_tokens_near_the_likeliest(tiny, tiny_llama):
     chances = tiny_llama.logprobs(tiny.encode(PROMPT))[-1].exp()
     replies = tiny.generate(PROMPT, max_tokens=1, temperature=1, min_p=0.3, n=500, seed=0, ignore_eos=True)
-    assert {it.token_ids[0] for it in replies} == set((chances >= 0.3 * chances.max()).nonzero()[:, 0].tolist())
+    assert {reply.token_ids[0] for reply in replies} == set((chances >= 0.3 * chances.max()).nonzero()[:, 0].tolist())
 
 
 def test_our_cpu_kernel_answers_as_libtorch_does(tiny, tiny_llama, monkeypatch):
@@ -71,7 +71,10 @@ def test_one_completion_of_a_stream_can_be_ended(smol):
     for piece in stream:
         stream.end(0)
         ends[piece.index] = piece.completion
-    assert [(it.finish_reason, len(it.token_ids) < 40) for it in ends.values()] == [("ended", True), ("length", False)]
+    assert [(completion.finish_reason, len(completion.token_ids) < 40) for completion in ends.values()] == [
+        ("ended", True),
+        ("length", False),
+    ]
 
 
 @pytest.mark.parametrize(("budget", "step"), [(1000, None), (1000, "\n\n"), (25, None), (5, "\n\n")])

@@ -55,7 +55,7 @@ def test_quantised_weights(make_quantised, tmp_path):
 def test_a_value_head_as_in_skyworks_reward_models(tmp_path):
     reference = make(tmp_path, "qwen2")
     head = torch.nn.Linear(48, 1)
-    tensors = take_tensors(tmp_path) | {f"v_head.summary.{name}": it for name, it in head.state_dict().items()}
+    tensors = take_tensors(tmp_path) | {f"v_head.summary.{name}": tensor for name, tensor in head.state_dict().items()}
     torch.save(tensors, tmp_path / "pytorch_model.bin")
     configure(tmp_path, architectures=["Qwen2ForPrmModel"])
     states = reference.model.model(torch.tensor([reference.tokenizer.encode(TEXT)])).last_hidden_state

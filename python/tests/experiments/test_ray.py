@@ -106,7 +106,7 @@ def test_workers_go_to_each_gpu_or_else_to_each_node():
     from branchwise._ray.cluster import _places
 
     def places(workers, **nodes):
-        nodes = [{"NodeID": name, "Alive": name != "dead", "Resources": it} for name, it in nodes.items()]
+        nodes = [{"NodeID": name, "Alive": name != "dead", "Resources": node} for name, node in nodes.items()]
         return [(node["NodeID"], *resources.values()) for node, resources in _places(nodes, workers)]
 
     cards = {"head": {"CPU": 8}, "a": {"CPU": 8, "GPU": 2}, "b": {"CPU": 8, "GPU": 1}, "dead": {"GPU": 8}}

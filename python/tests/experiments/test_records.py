@@ -25,8 +25,10 @@ def test_a_node_names_the_reply_that_made_it_with_its_messages_and_tokens(tiny, 
 
 
 def test_trees_of_format_1_open_whole():
-    [folder] = [it.parent for it in (ROOT / "python/tests/formats").glob("**/trees.jsonl")]
+    [folder] = [path.parent for path in (ROOT / "python/tests/formats").glob("**/trees.jsonl")]
     run = bw.load_run(folder)
     trees = list(run.trees())
-    assert {(it.format, it.arm, it.problem) for it in trees} == {(1, row["arm"], row["problem"]) for row in run.rows}
+    assert {(tree.format, tree.arm, tree.problem) for tree in trees} == {
+        (1, row["arm"], row["problem"]) for row in run.rows
+    }
     assert all(call.prompt for tree in trees for node in tree.nodes for call in node.calls)

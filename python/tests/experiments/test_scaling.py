@@ -44,10 +44,10 @@ def sampled(tmp_path, monkeypatch):
 
 def chosen(paths, weight):
     """Whether a vote is right, in the plainest way."""
-    answered = [it for it in paths if it.answer is not None]
+    answered = [candidate for candidate in paths if candidate.answer is not None]
 
     def standing(path):
-        return sum(weight(it) for it in answered if it.party == path.party), path.reward
+        return sum(weight(other) for other in answered if other.party == path.party), path.reward
 
     return bool(answered) and max(answered, key=standing).right
 
@@ -57,18 +57,18 @@ def test_at_k_agrees_with_brute_force(sampled):
     [arm] = sampled.summary["arms"]
     pools = [tree.candidates for tree in sampled.trees()]
     rules = {
-        "pass": lambda paths: any(it.right for it in paths),
-        "majority": lambda paths: chosen(paths, lambda it: 1),
-        "weighted": lambda paths: chosen(paths, lambda it: it.reward),
-        "best": lambda paths: chosen(paths, lambda it: 0),
+        "pass": lambda paths: any(path.right for path in paths),
+        "majority": lambda paths: chosen(paths, lambda path: 1),
+        "weighted": lambda paths: chosen(paths, lambda path: path.reward),
+        "best": lambda paths: chosen(paths, lambda path: 0),
     }
     for (name, rule), k in itertools.product(rules.items(), range(1, 8)):
         verdicts = [rule(subset) for pool in pools for subset in itertools.combinations(pool, k)]
         assert arm["at_k"][name][k - 1] == pytest.approx(sum(verdicts) / len(verdicts)), (name, k)
     assert arm["at_k"]["majority"][-1] == pytest.approx(arm["accuracy"])
     assert len({tuple(arm["at_k"][name]) for name in rules}) == 4
-    assert all(len({it.party for it in pool if it.right}) <= 1 for pool in pools)
-    assert arm["counts"] == {"replies": 35, "cut_off": sum(it.answer is None for pool in pools for it in pool)}
+    assert all(len({path.party for path in pool if path.right}) <= 1 for pool in pools)
+    assert arm["counts"] == {"replies": 35, "cut_off": sum(path.answer is None for pool in pools for path in pool)}
 
 
 @pytest.mark.slow
@@ -80,7 +80,7 @@ def test_a_run_is_graded_and_voted_on_again_without_its_model(sampled, command):
         assert arm["accuracy"] == pytest.approx(before["at_k"][curve][-1])
     assert "cut off" in command("regrade", "run", "--out", "other", "--set", "task.answer=Other").stdout
     other = bw.load_run("other")
-    assert all(it.right == (it.answer == "3") for tree in other.trees() for it in tree.candidates)
+    assert all(candidate.right == (candidate.answer == "3") for tree in other.trees() for candidate in tree.candidates)
     assert all(row["solved"] == (row["answer"] == "3") for row in other.rows)
     assert "needs a new search" in command("regrade", "run", "--out", "x", "--set", "arm.depth=2", status=2).stderr
     assert "already holds a run" in command("regrade", "run", "--out", "run", status=2).stderr
@@ -90,7 +90,7 @@ def test_a_smaller_budget_gives_what_the_curve_says(tmp_path):
     arm = {"algorithm": "mcts", "policy": "uniform", "depth": 6, "iterations": [3, 8, 16, 40]}
     *smaller, whole = bw.run({"task": BLOCKS, "arm": [arm]}, out=tmp_path).summary["arms"]
     curve = {point["iterations"]: point["accuracy"] for point in whole["at_budget"]}
-    assert [curve[3], curve[8], curve[16]] == [it["accuracy"] for it in smaller]
+    assert [curve[3], curve[8], curve[16]] == [row["accuracy"] for row in smaller]
     assert curve[3] < curve[max(curve)] == whole["accuracy"]
 
 
@@ -105,10 +105,10 @@ def test_each_model_has_its_tokens_and_operations(tiny_llama, tmp_path):
     models = {"model": {"name": tiny_llama.folder}, "models": {"big": {"name": judge.folder}}}
     run = bw.run(models | {"task": {"kind": "math", "limit": 1}, "arm": [arm]}, out=tmp_path / "run")
     [arm] = run.summary["arms"]
-    assert sum(it["tokens_distinct"] for it in arm["by_model"].values()) == arm["tokens_distinct"]
-    assert sum(it["flops"] for it in arm["by_model"].values()) == pytest.approx(arm["flops"])
+    assert sum(usage["tokens_distinct"] for usage in arm["by_model"].values()) == arm["tokens_distinct"]
+    assert sum(usage["flops"] for usage in arm["by_model"].values()) == pytest.approx(arm["flops"])
     for name, reference in [("model", tiny_llama), ("big", judge)]:
-        matrices = [it.weight.numel() for it in reference.model.modules() if type(it).__name__ == "Linear"]
+        matrices = [module.weight.numel() for module in reference.model.modules() if type(module).__name__ == "Linear"]
         assert run.info["models"][name]["flops_per_token"] == 2 * sum(matrices)
         assert arm["by_model"][name]["flops"] > 2 * sum(matrices) * arm["by_model"][name]["tokens_distinct"]
 

@@ -89,7 +89,10 @@ def test_two_servers_share_the_problems_and_give_the_same_rows(experiment):
         first.requests.clear()
         both = bw.run(experiment, overrides={"model.url": [first.url, second.url]})
     assert contents(both.folder) == contents(single.folder)
-    asked = [{it.body["prompt"] for it in server.requests if it.path == "/tokenize"} for server in (first, second)]
+    asked = [
+        {request.body["prompt"] for request in server.requests if request.path == "/tokenize"}
+        for server in (first, second)
+    ]
     assert all(asked)
     assert not asked[0] & asked[1]
     assert len(first.requests) + len(second.requests) == requests + 1

@@ -96,7 +96,7 @@ def test_planning_ahead_changes_no_reply(tiny_llama, monkeypatch):
             )
             for index, length in lengths
         ]
-        return [it.token_ids for replies in await asyncio.gather(*calls) for it in replies]
+        return [reply.token_ids for replies in await asyncio.gather(*calls) for reply in replies]
 
     def replies(kv_cache):
         with bw.Engine(tiny_llama.folder, device="cpu", kv_cache=kv_cache) as engine:
@@ -137,7 +137,7 @@ def test_a_step_that_runs_out_of_memory_shrinks_and_the_engine_lives(tiny_llama,
         monkeypatch.setattr(interpreter, "launch", launch)
         endings = [" red block", " blue block"]
         wanted = [tiny_llama.score(TEXT[:30], ending) for ending in endings]
-        assert [it.logprob for it in engine.score(TEXT[:30], endings)] == pytest.approx(wanted, abs=1e-3)
+        assert [score.logprob for score in engine.score(TEXT[:30], endings)] == pytest.approx(wanted, abs=1e-3)
         most_rows = 0
         with pytest.raises(bw.BranchwiseError, match="no memory for even one token"):
             engine.score("A", " red")

@@ -41,8 +41,10 @@ def test_the_delta_rule_over_a_tree_in_place(key_heads, heads, key_size, value_s
         outputs = []
         for token in tokens:
             query, key, value, strength, haste = mixed[token].double().split(widths)
-            query, key = (it.view(key_heads, -1).repeat_interleave(heads // key_heads, 0) for it in (query, key))
-            query, key = (it * (it.square().sum(1, keepdim=True) + 1e-6).rsqrt() for it in (query, key))
+            query, key = (
+                tensor.view(key_heads, -1).repeat_interleave(heads // key_heads, 0) for tensor in (query, key)
+            )
+            query, key = (tensor * (tensor.square().sum(1, keepdim=True) + 1e-6).rsqrt() for tensor in (query, key))
             state = state * (rates * softplus(haste + rate_biases)).exp()[:, None, None]
             change = (value.view(heads, -1) - torch.einsum("hvk,hk->hv", state, key)) * strength.sigmoid()[:, None]
             state = state + change[..., None] * key[:, None]

@@ -49,7 +49,7 @@ def answers(logits, questions, allowed=None):
             [question.row, question.token, place, question.mask, question.top_k, *own_penalties, rows + index]
         )
         penalties += question.penalties
-    numbers = [[it.uniform, it.temperature, it.top_p, it.min_p] for it in questions]
+    numbers = [[question.uniform, question.temperature, question.top_p, question.min_p] for question in questions]
     run(
         "read_logits",
         "f32",
@@ -130,7 +130,7 @@ def test_tokens_and_their_log_probabilities(dtype, vocab_size):
     ]
     tokens, logprobs = read_logits(logits, questions, allowed)
     assert tokens == [plain_choice(logits, question, allowed) for question in questions]
-    assert_close(logprobs, logits.double().log_softmax(1)[[it.row for it in questions], tokens], "f32")
+    assert_close(logprobs, logits.double().log_softmax(1)[[question.row for question in questions], tokens], "f32")
 
 
 @pytest.mark.parametrize(

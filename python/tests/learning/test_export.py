@@ -100,14 +100,14 @@ def rows(tmp_path):
 
 def test_listed_actions_in_each_format(runs, rows, tiny):
     pairs = rows(runs["maze"], "preference", arm="mcts")
-    assert {(it["prompt"], it["chosen"], it["rejected"]) for it in pairs} == {
+    assert {(pair["prompt"], pair["chosen"], pair["rejected"]) for pair in pairs} == {
         ("In the start:", " near", " pit"),
         ("In the start:", " also", " pit"),
         ("In the hall:", " out", " back"),
     }
     for pair in pairs:
         assert pair["prompt_ids"] + pair["rejected_ids"] == tiny.encode(pair["prompt"] + pair["rejected"])
-    labels = {it["completion"]: it["label"] for it in rows(runs["maze"], "unpaired", arm="mcts")}
+    labels = {row["completion"]: row["label"] for row in rows(runs["maze"], "unpaired", arm="mcts")}
     assert labels == {" near": True, " also": True, " pit": False, " out": True, " back": False}
     first, second = rows(runs["maze"], "sft", arm="mcts")
     assert (first["prompt"], second["prompt"], second["completion"]) == ("In the start:", "In the hall:", " out")
@@ -119,13 +119,17 @@ def test_listed_actions_in_each_format(runs, rows, tiny):
 @pytest.mark.parametrize("kind", ["text", "chat"])
 def test_a_right_reply_is_one_row_with_the_tokens_that_were_written(kind, runs, rows, tiny):
     [tree] = runs[kind].trees()
-    right = [[tree.nodes[at].made_by[1] for at in it.path] for it in tree.candidates if it.right]
+    right = [[tree.nodes[at].made_by[1] for at in candidate.path] for candidate in tree.candidates if candidate.right]
     exported = rows(runs[kind], "sft")
     prompt = [{"role": "user", "content": "Stop?"}] if kind == "chat" else "Step 1:"
     assert len(exported) == len(right) > 1
     for row in exported:
         ids = row["input_ids"]
-        first, second = next(it for it in right if ids == tiny.encode(prompt) + it[0].token_ids + it[1].token_ids)
+        first, second = next(
+            candidate
+            for candidate in right
+            if ids == tiny.encode(prompt) + candidate[0].token_ids + candidate[1].token_ids
+        )
         text = first.text + first.ending + second.text + second.ending
         assert row["prompt"] == prompt
         assert row["completion"] == ([{"role": "assistant", "content": text}] if kind == "chat" else text)
@@ -136,7 +140,7 @@ def test_a_later_step_of_a_chat_stays_in_the_assistants_one_turn(runs, rows):
     pairs = rows(runs["chat"], "preference")
     assert len({len(pair["prompt_ids"]) for pair in pairs}) == 2
     for pair in pairs:
-        assert [it["role"] for it in pair["prompt"] + pair["chosen"]] == ["user", "assistant"]
+        assert [message["role"] for message in pair["prompt"] + pair["chosen"]] == ["user", "assistant"]
 
 
 def test_a_built_in_task_has_no_pair_that_prefers_a_step_that_failed(tiny_llama, rows, tmp_path):
@@ -147,7 +151,9 @@ def test_a_built_in_task_has_no_pair_that_prefers_a_step_that_failed(tiny_llama,
     }
     run = bw.run(experiment, out=tmp_path / "run")
     plans = {tree.problem: [tree.nodes[at].label + "\n" for at in tree.path] for tree in run.trees()}
-    assert sorted(it["completion"] for it in rows(run, "sft")) == sorted(step for it in plans.values() for step in it)
+    assert sorted(row["completion"] for row in rows(run, "sft")) == sorted(
+        step for plan in plans.values() for step in plan
+    )
     for pair in rows(run, "preference"):
         assert pair["chosen"] in plans[pair["problem"]]
         assert "unknown" not in pair["prompt"]
@@ -155,10 +161,10 @@ def test_a_built_in_task_has_no_pair_that_prefers_a_step_that_failed(tiny_llama,
 
 def test_a_run_of_format_1_has_text_without_tokens(rows):
     exported = rows(FORMAT_1, "unpaired")
-    assert [(it["completion"], it["label"]) for it in exported[:2]] == [("t 21", False), ("9gbe", False)]
+    assert [(row["completion"], row["label"]) for row in exported[:2]] == [("t 21", False), ("9gbe", False)]
     assert "capital of France" in exported[0]["prompt"]
     assert "prompt_ids" not in exported[0]
-    assert [it["visits"] for it in rows(FORMAT_1, "value")] == [2, 2]
+    assert [row["visits"] for row in rows(FORMAT_1, "value")] == [2, 2]
 
 
 @pytest.mark.slow
@@ -176,7 +182,7 @@ def test_the_command_replaces_only_an_export(runs, command, tmp_path):
     assert "Its arms are mcts, greedy" in command(*export, "b.jsonl", "--arm", "beam", status=2).stderr
     assert "Traceback" not in command("export", "nowhere", "--format", "sft", "--out", "b.jsonl", status=2).stderr
     assert "no search found" in command("export", FORMAT_1, "--format", "sft", "--out", "b.jsonl", status=1).stderr
-    assert sorted(it.name for it in tmp_path.iterdir()) == ["a.jsonl", "mine.jsonl"]
+    assert sorted(entry.name for entry in tmp_path.iterdir()) == ["a.jsonl", "mine.jsonl"]
 
 
 def test_exporting_does_not_import_torch(tmp_path):

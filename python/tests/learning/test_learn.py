@@ -52,9 +52,11 @@ def assert_same_weights(first, second):
 def test_it_learns_a_policy_and_a_value_for_unseen_problems(learned, tiny_llama):
     untrained, *_, last = solved(learned.curve, "greedy")
     assert (untrained, last) == (2, 8)
-    assert [(it["searches"], it["solved"], it["lessons"]) for it in learned.rounds] == [(40, 40, 80)] * 2
+    assert [(counts["searches"], counts["solved"], counts["lessons"]) for counts in learned.rounds] == [
+        (40, 40, 80)
+    ] * 2
     with bw.Engine(tiny_llama.folder, adapter=learned.adapter, device="cpu") as engine:
-        first, second = (sum(engine.value(f"{it} {door} red") for it in range(60, 68)) / 8 for door in (0, 1))
+        first, second = (sum(engine.value(f"{number} {door} red") for number in range(60, 68)) / 8 for door in (0, 1))
         assert (first, second) == pytest.approx((2, 1), abs=0.25)
 
         model = transformers.AutoModelForCausalLM.from_pretrained(tiny_llama.folder, dtype="float32")
@@ -209,7 +211,7 @@ def test_raft_trains_on_the_tasks_own_prompt_with_the_right_document_sometimes_m
     assets = ROOT / "crates/benchmarks/assets/apibench"
     questions = (assets / "sample.jsonl").read_text().splitlines()
     (tmp_path / "test.jsonl").write_text(questions[0])
-    (tmp_path / "train.json").write_text(json.dumps([json.loads(it) for it in questions[1:]]))
+    (tmp_path / "train.json").write_text(json.dumps([json.loads(line) for line in questions[1:]]))
     overrides = {
         "model": {"name": str(tiny_llama.folder), "dtype": "f32", "kv_cache": "32MiB", "chat": chat},
         "task": {"docs": assets / "docs.jsonl", "problems": tmp_path / "test.jsonl"},
@@ -220,9 +222,12 @@ def test_raft_trains_on_the_tasks_own_prompt_with_the_right_document_sometimes_m
 
     with bw.Engine(tiny_llama.folder, chat=chat, device="cpu", kv_cache="32MiB") as engine:
         lessons = [lesson for [lesson] in read_lessons(tmp_path / "run/rounds/1/lessons.jsonl")]
-        calls = [json.loads(it)["api_call"] for it in questions[1:]]
+        calls = [json.loads(line)["api_call"] for line in questions[1:]]
         assert [engine.decode(lesson.good[0]) for lesson in lessons] == [f" {call}\n" for call in calls]
-        assert {call in engine.decode(it.prompt) for call, it in zip(calls, lessons, strict=True)} == {True, False}
+        assert {call in engine.decode(lesson.prompt) for call, lesson in zip(calls, lessons, strict=True)} == {
+            True,
+            False,
+        }
 
         question = json.loads(questions[0])["question"]
         found = bw.DocIndex.build(assets / "docs.jsonl").search(question, 10)[:3]

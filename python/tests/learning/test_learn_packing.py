@@ -45,7 +45,7 @@ def plain_loss(student, batch):
     decisions = 0
     errors = []
     for lesson in batch:
-        good, others = ([logprob(lesson.prompt, it) for it in tails] for tails in (lesson.good, lesson.others))
+        good, others = ([logprob(lesson.prompt, tail) for tail in tails] for tails in (lesson.good, lesson.others))
         policy += -torch.stack(good + others).softmax(0)[: len(good)].sum().log() if others else -sum(good)
         decisions += 1 if others else sum(map(len, lesson.good))
         if lesson.value is not None:
@@ -56,7 +56,7 @@ def plain_loss(student, batch):
 
 
 def take_gradients(student):
-    gradients = torch.cat([it.grad.flatten() for it in student.parameters().values()])
+    gradients = torch.cat([weight.grad.flatten() for weight in student.parameters().values()])
     for parameter in student.parameters().values():
         parameter.grad = None
     return gradients
@@ -103,7 +103,7 @@ def test_each_distinct_token_is_computed_once(tiny_llama):
     assert student.backward(lessons(), 0.5, None).tokens == sum(map(len, sequences))
     parts = list(split(lessons(), 80))
     assert sum(map(len, parts)) == 4
-    assert all(len(Pack(it for lesson in part for it in inputs_of(lesson))) <= 80 for part in parts)
+    assert all(len(Pack(tokens for lesson in part for tokens in inputs_of(lesson))) <= 80 for part in parts)
 
 
 def test_stacked_muon_is_torchs():
@@ -111,7 +111,7 @@ def test_stacked_muon_is_torchs():
     ours = {
         f"lora_{at}": torch.randn(shape, requires_grad=True) for at, shape in enumerate([(4, 48), (4, 48), (72, 4)])
     }
-    theirs, start = ([it.detach().clone().requires_grad_() for it in ours.values()] for _ in range(2))
+    theirs, start = ([tensor.detach().clone().requires_grad_() for tensor in ours.values()] for _ in range(2))
     optimizer = Optimizer(ours)
     twin = torch.optim.Muon(theirs, lr=0.1, momentum=0.9, weight_decay=0, adjust_lr_fn="match_rms_adamw")
     for _ in range(3):

@@ -56,7 +56,7 @@ def test_the_second_step_samples_from_the_updated_weights(has_adapter, tiny, tin
         output = rollouts(prompts, trainer)
         given = torch.tensor([logprob for own in output["logprobs"] for logprob in own])
         models = (trainer.model, tiny_llama.model)
-        errors.append([(given - torch.tensor(logprobs_of(it, output))).abs().max() for it in models])
+        errors.append([(given - torch.tensor(logprobs_of(model, output))).abs().max() for model in models])
         return output
 
     adapter = peft.LoraConfig(r=4, target_modules="all-linear") if has_adapter else None

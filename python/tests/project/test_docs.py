@@ -25,7 +25,7 @@ def is_runnable(language, text):
     return language == "python" or (language == "sh" and not re.search(r"make |pip |bench |STEP6=| agent ", text))
 
 
-@pytest.mark.parametrize("page", [it for it in PAGES if blocks(it)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
 def test_examples(page, tmp_path):
     """Blocks with a title are saved as that file. The other blocks of each language run as one program."""
     programs = {"sh": [], "python": []}

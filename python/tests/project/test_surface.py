@@ -14,7 +14,8 @@ MODULES = [bw, bw.learn, bw.pddl, bw.rewards, branchwise.ray, branchwise.tasks]
 
 def public():
     """Each public function, class and member, with its dotted name."""
-    for module, name in ((it, name) for it in MODULES for name in it.__all__):
+    listed = [(module, name) for module in MODULES for name in module.__all__]
+    for module, name in listed:
         if inspect.ismodule(item := getattr(module, name)):
             continue
         yield (name := f"{module.__name__}.{name}"), item
@@ -29,7 +30,9 @@ def test_everything_public_is_documented():
     assert [name for name, item in public() if not item.__doc__ or re.match(r"\w+\(\w+:", item.__doc__)] == []
 
 
-@pytest.mark.parametrize("kind", [it for _, it in public() if inspect.isclass(it) and bw.Algorithm in it.__mro__[1:]])
+@pytest.mark.parametrize(
+    "kind", [member for _, member in public() if inspect.isclass(member) and bw.Algorithm in member.__mro__[1:]]
+)
 def test_an_algorithms_class_has_the_settings_that_an_arm_may_give_it(kind, tmp_path):
     values = dataclasses.asdict(bw.MCTS()) | {"width": 2, "prune_below": 0} | dataclasses.asdict(kind())
 
@@ -40,4 +43,4 @@ def test_an_algorithms_class_has_the_settings_that_an_arm_may_give_it(kind, tmp_
         return "unknown kind" in str(refusal.value)
 
     taken_by_all = {"iterations", "parallel_leaves"}
-    assert set(filter(is_taken, values)) == {it.name for it in dataclasses.fields(kind)} | taken_by_all
+    assert set(filter(is_taken, values)) == {field.name for field in dataclasses.fields(kind)} | taken_by_all

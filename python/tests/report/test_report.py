@@ -83,7 +83,9 @@ def fact(page, name):
 def test_filter_open_a_tree_replay_it_and_read_a_node(browser, run):
     folder = run(UNIFORM)
     rows = lines(folder / "results.jsonl")
-    solved = {arm: {it["problem"] for it in rows if it["arm"] == arm and it["solved"]} for arm in ("mcts", "greedy")}
+    solved = {
+        arm: {row["problem"] for row in rows if row["arm"] == arm and row["solved"]} for arm in ("mcts", "greedy")
+    }
     gained = solved["mcts"] - solved["greedy"]
     trees = [tree for tree in lines(folder / "trees.jsonl") if tree["arm"] == "mcts" and tree["problem"] in gained]
     tree = max(trees, key=lambda tree: tree["nodes"][0]["visits"])
@@ -117,7 +119,7 @@ def test_filter_open_a_tree_replay_it_and_read_a_node(browser, run):
         expect(node(page, tree["path"][-1]).locator(".returned")).to_be_visible()
         slider.fill("0")
         expect(panel(page)).to_contain_text("not listed yet")
-        expect(page.locator(".tree .node")).to_have_count(1 + sum(it["parent"] == 0 for it in tree["nodes"]))
+        expect(page.locator(".tree .node")).to_have_count(1 + sum(node["parent"] == 0 for node in tree["nodes"]))
 
 
 @pytest.mark.parametrize("arm", ["mcts", "rap-max"])
@@ -257,4 +259,4 @@ def test_runs_and_a_bench_are_compared(browser, run, command, tiny_llama, tmp_pa
         expect(card(page, "Throughput").locator("svg")).to_contain_text("decode-1")
         measured = json.loads((tmp_path / "bench.json").read_text())["workloads"]
         shown = [float(row["tokens/s"]) for row in saved_rows(page, "Workloads")]
-        assert shown == pytest.approx([it["tokens_per_second"] for it in measured])
+        assert shown == pytest.approx([workload["tokens_per_second"] for workload in measured])

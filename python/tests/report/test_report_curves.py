@@ -55,13 +55,19 @@ def scaling(tmp_path_factory):
             arm.update(by_model={"model": policy, "prm": judge}, flops=3e9 * total, counts={"cut_off": 0})
             arm.update(at_k=None, at_budget=None)
         vote, tree, narrow, wide = run["summary"]["arms"]
-        intervals = {name: [[it - 0.1, it + 0.1] for it in shares] for name, shares in AT_K.items()}
+        intervals = {name: [[share - 0.1, share + 0.1] for share in shares] for name, shares in AT_K.items()}
         costs = {"tokens": [100, 200, 300, 400], "flops": [3e11, 6e11, 9e11, 12e11]}
         vote.update(at_k=AT_K | costs | {"intervals": intervals}, counts={"cut_off": 7})
         for arm in (tree, narrow):
             arm["at_budget"] = [
-                {"iterations": it, "tokens": 45 * it, "flops": 135e9 * it, "accuracy": it / 25, "interval": [0, 1]}
-                for it in (5, 10)
+                {
+                    "iterations": amount,
+                    "tokens": 45 * amount,
+                    "flops": 135e9 * amount,
+                    "accuracy": amount / 25,
+                    "interval": [0, 1],
+                }
+                for amount in (5, 10)
             ]
         wide["flops"] = wide["by_model"]["prm"]["flops"] = None
     return report
@@ -86,12 +92,14 @@ def test_a_sweep_is_a_line_for_each_method_over_its_setting(browser, sweep):
 
     with opened(browser, sweep, 1280) as page:
         expected = {
-            f"mcts[backup={backup}]": [(it, accuracy(f"iterations={it}", f"backup={backup}")) for it in (2, 8, 32)]
+            f"mcts[backup={backup}]": [
+                (amount, accuracy(f"iterations={amount}", f"backup={backup}")) for amount in (2, 8, 32)
+            ]
             for backup in ("mean", "max")
         }
         assert curves(page, "iterations (swept)") == expected | {"greedy": [("", accuracy("greedy"))]}
         expect(card(page, "Curves")).to_contain_text("no value for iterations (swept): 3 arms")
-        assert curves(page, "width (swept)")["beam"] == [(it, accuracy(f"width={it}")) for it in (1, 2, 4)]
+        assert curves(page, "width (swept)")["beam"] == [(amount, accuracy(f"width={amount}")) for amount in (1, 2, 4)]
         assert [x for x, _ in curves(page, "backup (swept)")["mcts[iterations=8]"]] == ["mean", "max"]
         expect(ticks(page, "Curves", "x")).to_have_text(["mean", "max"])
 

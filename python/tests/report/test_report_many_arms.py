@@ -90,7 +90,9 @@ def test_arms_are_hidden_and_picked_out(browser, report, accuracies):
 
 def test_the_best_is_set_against_the_rest_even_when_hidden(browser, report, accuracies):
     best = max(accuracies, key=accuracies.get)
-    gaps = sorted((100 * (it - accuracies[best]) for name, it in accuracies.items() if name != best), reverse=True)
+    gaps = sorted(
+        (100 * (accuracy - accuracies[best]) for name, accuracy in accuracies.items() if name != best), reverse=True
+    )
     with opened(browser, report) as page:
         for _ in ("shown", "hidden"):
             assert f"best: {best}" in texts(saved_figure(page, BEST))

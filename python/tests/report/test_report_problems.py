@@ -92,4 +92,4 @@ def test_a_blocksworld_tree_has_its_goal_and_one_name_for_each_block(browser, tm
         boxes = page.locator('.tree .node:not([data-node="0"]) > title').all_text_contents()
         steps = card(page, "Chosen path").locator("pre").text_content().splitlines()
         assert boxes
-        assert [it for it in boxes + steps if not colour.search(it) or re.search(r"\b[a-d]\b", it)] == []
+        assert [box for box in boxes + steps if not colour.search(box) or re.search(r"\b[a-d]\b", box)] == []

@@ -42,7 +42,7 @@ def test_show_prints_each_format(full, command):
     shown = map(json.loads, command("show", full.folder, PROBLEM, "--format", "json").stdout.splitlines())
     assert sorted(shown, key=key) == sorted(trees, key=key)
 
-    [tree], [row] = ([it for it in all if key(it) == ("uniform", PROBLEM, 1)] for all in (trees, full.rows))
+    [tree], [row] = ([part for part in all if key(part) == ("uniform", PROBLEM, 1)] for all in (trees, full.rows))
     show = ["show", full.folder, PROBLEM, "--arm", "uniform", "--seed", 1]
     heading, *text = command(*show).stdout.strip().splitlines()
     assert heading == f"uniform, seed 1: {'solved' if row['solved'] else 'not solved'}, stopped by {row['stop']}"

@@ -63,7 +63,7 @@ def test_openapis_own_keywords_are_kept_to(tmp_path):
     bad = [{"id": 1, "body": {"title": "Tides"}}, good | {"body": {"isbn": 1, "title": "Tides"}}]
     call, schema = call_with(bw.DocIndex.build(tmp_path / "api.yaml"), [*bad, good])
     assert call.arguments == good
-    assert [jsonschema.Draft202012Validator(schema).is_valid(it) for it in (good, *bad)] == [True, False, False]
+    assert [jsonschema.Draft202012Validator(schema).is_valid(value) for value in (good, *bad)] == [True, False, False]
 
 
 def test_the_end_of_a_long_document_counts():
@@ -86,8 +86,8 @@ def test_a_folders_secrets_and_ignored_files_are_not_indexed_unless_named(tmp_pa
 @pytest.mark.skipif(not BFCL.exists(), reason="BFCL is not in ../shared/data")
 def test_the_decoder_takes_the_schema_of_every_bfcl_function():
     rows = [json.loads(line) for path in sorted(BFCL.glob("*.json")) for line in path.read_text().splitlines()]
-    distinct = {json.dumps(it["parameters"]): it for row in rows for it in row["function"]}
-    functions = [it | {"name": f"f{number}"} for number, it in enumerate(distinct.values())]
+    distinct = {json.dumps(function["parameters"]): function for row in rows for function in row["function"]}
+    functions = [schema | {"name": f"f{number}"} for number, schema in enumerate(distinct.values())]
     index = bw.DocIndex.from_vectors(numpy.ones((len(functions), 2)), functions)
     sent = []
 

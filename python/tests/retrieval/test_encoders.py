@@ -61,7 +61,8 @@ def test_a_real_reranker_agrees():
     reference = CrossEncoder(name, device="cpu")
     for query, documents in [("Where is the blue block?", TEXTS), ("", TEXTS[:2]), (TEXT * 9, TEXTS[:1])]:
         assert_close(
-            reranker.rerank(query, documents), reference.predict([(query, it) for it in documents], batch_size=1)
+            reranker.rerank(query, documents),
+            reference.predict([(query, document) for document in documents], batch_size=1),
         )
     assert reranker.rerank("nothing", []) == []
 

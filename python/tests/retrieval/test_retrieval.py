@@ -280,7 +280,7 @@ def test_only_an_index_is_replaced_and_only_by_a_whole_one(index, tmp_path):
 def test_every_own_vector_finds_itself_also_after_saving(count, tmp_path):
     rng = numpy.random.default_rng(0)
     vectors = rng.normal(size=(10, 19))[rng.integers(10, size=count)] + 0.3 * rng.normal(size=(count, 19))
-    built = bw.DocIndex.from_vectors(numpy.asfortranarray(vectors), (f"text {it}" for it in range(count)))
+    built = bw.DocIndex.from_vectors(numpy.asfortranarray(vectors), (f"text {number}" for number in range(count)))
     built.save(tmp_path / "index")
     opened = bw.DocIndex.open(tmp_path / "index")
     positions, cosines = opened.nearest(vectors, 10)
@@ -366,8 +366,8 @@ def percent(rows, key, arm=""):
 def test_a_dictionary_takes_any_keys_but_a_call_only_documented_ones(smol):
     ages = {"type": "object", "additionalProperties": {"type": "integer"}}
     schemas = [{"properties": {"ages": ages}, "required": ["ages"]}, ages]
-    tools = [{"name": "save", "description": "Saves each person's age.", "parameters": it} for it in schemas]
-    calls = [bw.DocIndex.from_vectors([[1.0]], [it]).call("save: Ann is 31", smol, ranking="bm25") for it in tools]
+    tools = [{"name": "save", "description": "Saves each person's age.", "parameters": schema} for schema in schemas]
+    calls = [bw.DocIndex.from_vectors([[1.0]], [tool]).call("save: Ann is 31", smol, ranking="bm25") for tool in tools]
     jsonschema.validate(calls[0].arguments, schemas[0])
     assert (len(calls[0].arguments["ages"]) > 0, calls[1].arguments) == (True, {})
 

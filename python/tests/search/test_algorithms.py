@@ -37,11 +37,17 @@ def problems():
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_each_algorithm_selects_among_graded_candidates(algorithm):
     [best], [voted] = (
-        bw.search(Bits(), algorithm(iterations=60, depth=5, select=it)) for it in ("best_reward", "majority")
+        bw.search(Bits(), algorithm(iterations=60, depth=5, select=select)) for select in ("best_reward", "majority")
     )
     assert (best.solved, best.answer, best.reward) == (True, "3", pytest.approx(3.3))
-    assert all(it.right == (it.answer == "3") == (it.plan == list(it.state) == [1, 1, 1]) for it in best.candidates)
-    tally = {answer: sum(it.votes for it in voted.candidates if it.answer == answer) for answer in "0123"}
+    assert all(
+        candidate.right == (candidate.answer == "3") == (candidate.plan == list(candidate.state) == [1, 1, 1])
+        for candidate in best.candidates
+    )
+    tally = {
+        answer: sum(candidate.votes for candidate in voted.candidates if candidate.answer == answer)
+        for answer in "0123"
+    }
     assert tally[voted.answer] == max(tally.values())
 
 
@@ -192,4 +198,4 @@ def test_a_reply_that_several_beams_sample_is_one_candidate():
         def key(self, state):
             return state
 
-    assert [it.votes for it in bw.search(Parrot(), bw.Beam(width=3))[0].candidates] == [1]
+    assert [candidate.votes for candidate in bw.search(Parrot(), bw.Beam(width=3))[0].candidates] == [1]

@@ -60,7 +60,10 @@ def own(run, **settings):
 
 
 def shapes(run):
-    return {(it.arm, it.problem): [(node.parent, node.action, node.status) for node in it.nodes] for it in run.trees()}
+    return {
+        (tree.arm, tree.problem): [(node.parent, node.action, node.status) for node in tree.nodes]
+        for tree in run.trees()
+    }
 
 
 @pytest.mark.parametrize("kind", ["pddl", "gsm8k"])
@@ -77,7 +80,7 @@ def test_random_walks_repeat_at_any_concurrency(kind, walks, tiny_llama):
     first, second = (bw.run(experiment | {"concurrency": count}, out=f"run{count}") for count in (1, 16))
     assert [row["error"] for row in first.rows if row["error"]] == []
     assert shapes(first) == shapes(second)
-    assert [it["name"] for it in first.summary["arms"]][:2] == [f"walks:RandomWalks[walks={n}]" for n in (2, 6)]
+    assert [arm["name"] for arm in first.summary["arms"]][:2] == [f"walks:RandomWalks[walks={n}]" for n in (2, 6)]
     assert len(first.summary["differences"]) == 3
 
 
@@ -85,8 +88,10 @@ def test_an_arm_and_search_build_the_same_tree(walks):
     arm = {"algorithm": "walks:RandomWalks", "depth": 4, "policy": "uniform"}
     rows = {row["problem"]: row for row in bw.run({"task": BLOCKS, "arm": [arm]}).rows}
     results = bw.search(bw.tasks.load(**BLOCKS, arm={"policy": "uniform"}), walks(depth=4))
-    assert {it.id: (it.plan, it.solved) for it in results} == {k: (it["plan"], it["solved"]) for k, it in rows.items()}
-    assert any(it.solved and it.goal for it in results)
+    assert {result.id: (result.plan, result.solved) for result in results} == {
+        k: (row["plan"], row["solved"]) for k, row in rows.items()
+    }
+    assert any(result.solved and result.goal for result in results)
 
 
 def test_an_edited_algorithm_cannot_resume_and_its_mistakes_are_named(walks, tmp_path):
@@ -119,11 +124,11 @@ def test_a_beam_in_python_builds_the_tree_of_the_built_in_one():
         while kept:
             level = await tree.take([child for children in await tree.expand(kept) for child in children])
             tree.back_up([node for node in level if node.status == "terminal"])
-            kept = [node for node in sorted(level, key=lambda it: -it.promise)[:2] if node.status == "open"]
+            kept = [node for node in sorted(level, key=lambda node: -node.promise)[:2] if node.status == "open"]
 
     ours, theirs = (
-        [(node.state, node.visits, node.q) for node in bw.search(Digits(), it)[0].tree.walk()]
-        for it in (own(beam), bw.Beam(width=2))
+        [(node.state, node.visits, node.q) for node in bw.search(Digits(), algorithm)[0].tree.walk()]
+        for algorithm in (own(beam), bw.Beam(width=2))
     )
     assert ours == theirs
 
@@ -136,7 +141,7 @@ def test_recommendations_and_votes_choose_the_answer():
         return nodes
 
     async def recommend(self, tree):
-        await tree.recommend(min(await finish(tree), key=lambda it: it.promise))
+        await tree.recommend(min(await finish(tree), key=lambda node: node.promise))
 
     @dataclasses.dataclass(frozen=True, kw_only=True)
     class Voting(bw.Algorithm):

@@ -32,13 +32,17 @@ def test_a_seeded_completion_is_the_engines_own_streamed_or_not(served, tiny):
     settings = {"max_tokens": 30, "n": 3, "seed": 5, "temperature": 0.9, "stop": ["e", "th"]}
     own = tiny.generate(PROMPT, **settings)
     whole = served.client.completions.create(model="m", prompt=PROMPT, logprobs=2, **settings)
-    assert [(it.text, it.finish_reason) for it in whole.choices] == [(it.text, it.finish_reason) for it in own]
+    assert [(choice.text, choice.finish_reason) for choice in whole.choices] == [
+        (completion.text, completion.finish_reason) for completion in own
+    ]
     assert whole.choices[2].logprobs.token_logprobs == pytest.approx(own[2].token_logprobs, abs=1e-4)
-    assert whole.usage.completion_tokens == sum(len(it.token_ids) for it in own)
+    assert whole.usage.completion_tokens == sum(len(score.token_ids) for score in own)
     streaming = {"stream": True, "stream_options": {"include_usage": True}}
     *chunks, last = served.client.completions.create(model="m", prompt=PROMPT, **settings, **streaming)
-    texts = ["".join(it.choices[0].text for it in chunks if it.choices[0].index == index) for index in range(3)]
-    assert (texts, last.usage.total_tokens) == ([it.text for it in own], whole.usage.total_tokens)
+    texts = [
+        "".join(chunk.choices[0].text for chunk in chunks if chunk.choices[0].index == index) for index in range(3)
+    ]
+    assert (texts, last.usage.total_tokens) == ([completion.text for completion in own], whole.usage.total_tokens)
 
 
 @pytest.mark.parametrize("more", [0, 1])
@@ -69,7 +73,9 @@ def test_a_chat_is_the_engines_own(served, tiny):
     settings = {"max_completion_tokens": 12, "temperature": 0, "logprobs": True, "top_logprobs": 3}
     [choice] = served.client.chat.completions.create(model="m", messages=parts, **settings).choices
     assert choice.message.content == own.text
-    assert [it.top_logprobs[0].logprob for it in choice.logprobs.content] == pytest.approx(own.token_logprobs, abs=1e-4)
+    assert [token.top_logprobs[0].logprob for token in choice.logprobs.content] == pytest.approx(
+        own.token_logprobs, abs=1e-4
+    )
 
 
 def test_a_reply_keeps_to_a_schema(served):
@@ -131,7 +137,7 @@ def test_every_listed_search_answers_and_repeats(served):
         asking = {"model": name, "prompt": PROMPT, "max_tokens": 20, "seed": 1}
         asking["extra_body"] = {"search": {"iterations": 4, "method": "lines"}}
         [choice] = served.client.completions.create(**asking).choices
-        streamed = "".join(it.choices[0].text for it in served.client.completions.create(**asking, stream=True))
+        streamed = "".join(chunk.choices[0].text for chunk in served.client.completions.create(**asking, stream=True))
         assert (choice.text, choice.search["algorithm"]) == (streamed, name[2:])
         assert choice.finish_reason in ("stop", "length")
 
@@ -140,7 +146,9 @@ def test_embeddings_are_the_embedders_own(served):
     name = served.client.models.list().data[-1].id
     texts = ["a cat", "the rain in Spain"]
     reply = served.client.embeddings.create(model=name, input=texts)
-    assert [it.embedding for it in reply.data] == [pytest.approx(it, abs=1e-5) for it in bw.Embedder().embed(texts)]
+    assert [entry.embedding for entry in reply.data] == [
+        pytest.approx(vector, abs=1e-5) for vector in bw.Embedder().embed(texts)
+    ]
     assert reply.usage.prompt_tokens == 10
     with pytest.raises(openai.BadRequestError, match="longer than the embedder takes"):
         served.client.embeddings.create(model=name, input="word " * 2000)
@@ -171,7 +179,7 @@ def test_our_own_client_gets_what_the_engine_gives(served, tiny):
     def asked(engine):
         [first] = engine.generate(HELLO, max_tokens=5, temperature=1, seed=3, entropy=True, top_logprobs=2)
         [choice] = engine.generate(PROMPT + " ", choices=["yes", "no"])
-        scores = [it.logprob for it in engine.score(PROMPT + " ", ["mat", "кит"])]
+        scores = [score.logprob for score in engine.score(PROMPT + " ", ["mat", "кит"])]
         return (first.token_ids, choice.text, engine.decode(engine.encode(HELLO))), [*scores, *first.entropies]
 
     with bw.Engine.connect(served.url) as remote:

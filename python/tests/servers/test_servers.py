@@ -74,7 +74,9 @@ def test_an_experiments_scores_equal_the_reference_on_both_kinds(tmp_path):
     def text(id):
         return text(stored[id]["after"]) + stored[id]["text"] if id else ""
 
-    calls = [call for tree in contents(tmp_path / "vllm")[1] for it in tree["nodes"] for call in it.get("calls", [])]
+    calls = [
+        call for tree in contents(tmp_path / "vllm")[1] for node in tree["nodes"] for call in node.get("calls", [])
+    ]
     assert calls
     for call in calls:
         start = encode(text(call["prompt"]).rstrip(" "))
@@ -119,7 +121,9 @@ def test_a_seed_repeats_its_samples(lm):
 
 
 def test_neighbouring_seeds_share_no_samples(lm):
-    first, second = (lm.generate("Once", max_tokens=8, temperature=1, n=3, seed=it, ignore_eos=True) for it in (0, 1))
+    first, second = (
+        lm.generate("Once", max_tokens=8, temperature=1, n=3, seed=seed, ignore_eos=True) for seed in (0, 1)
+    )
     assert not {reply.text for reply in first} & {reply.text for reply in second}
 
 
@@ -148,7 +152,7 @@ def test_faults_do_not_change_the_rows(server, tmp_path):
     # A stall ends when the mock hangs up. The timeout has its own test.
     server.stall_seconds = 0.05
     server.fault_rate = 0.1
-    server.faults.extend(fault for it in FAULTS for fault in (it, None))
+    server.faults.extend(fault for kind in FAULTS for fault in (kind, None))
     bw.run(blocks(server.url, retries=20), out=tmp_path / "rough")
     assert {request.fault for request in server.requests} == {None, *FAULTS}
     assert contents(tmp_path / "rough") == contents(tmp_path / "calm")
@@ -243,7 +247,7 @@ def test_a_model_without_a_chat_template_is_sent_a_transcript(tmp_path):
     arm = {"algorithm": "greedy", "depth": 1, "reply_tokens": 4}
     with MockServer("plain") as server:
         runs = [{"model": {"url": server.url, "chat": chat}, "task": task, "arm": [arm]} for chat in (True, False)]
-        refused, sent = (bw.run(it, out=tmp_path / str(number)).rows[0] for number, it in enumerate(runs))
+        refused, sent = (bw.run(run, out=tmp_path / str(number)).rows[0] for number, run in enumerate(runs))
     assert ("`chat = false`" in refused["error"], sent["error"], sent["tokens_generated"] > 0) == (True, None, True)
 
 

@@ -90,7 +90,7 @@ def saved_figure(page, title):
 
 def texts(drawing):
     """What a saved drawing shows in writing, without its tooltips."""
-    return ["".join(it.itertext()) for it in drawing.iterfind(".//{*}text")]
+    return ["".join(text.itertext()) for text in drawing.iterfind(".//{*}text")]
 
 
 def legend(page, title):

@@ -28,7 +28,7 @@ def answers(engine, together):
         return await asyncio.gather(*calls) if together else [await call for call in calls]
 
     replies = [reply for [reply] in asyncio.run(ask())]
-    return [it.logprob for it in replies[: len(CASES)]], [it.token_ids for it in replies[len(CASES) :]]
+    return [reply.logprob for reply in replies[: len(CASES)]], [reply.token_ids for reply in replies[len(CASES) :]]
 
 
 def expected(reference):
@@ -53,7 +53,9 @@ def ask_together(engine, texts, **sampling):
         return await asyncio.gather(asyncio.gather(*scores), asyncio.gather(*replies))
 
     scores, replies = asyncio.run(ask())
-    return [it.logprob for pair in scores for it in pair], [it.token_ids for each in replies for it in each]
+    return [answer.logprob for pair in scores for answer in pair], [
+        answer.token_ids for each in replies for answer in each
+    ]
 
 
 def expected_together(reference, texts):

@@ -95,7 +95,9 @@ class Scenarios:
     def clients(self):
         """The processes that are connected to the server."""
         return {
-            it.pid for it in psutil.net_connections("tcp") if it.pid and it.raddr and it.raddr[1] == self.server.port
+            connection.pid
+            for connection in psutil.net_connections("tcp")
+            if connection.pid and connection.raddr and connection.raddr[1] == self.server.port
         }
 
     def play(self):
@@ -103,7 +105,7 @@ class Scenarios:
         seen["too-early"] = self.begin_on_ray("too-early").wait()
         self.start_node(f"--node-ip-address={HEAD}", "--head", f"--port={PORT}")
         self.start_node(f"--node-ip-address={SECOND}", f"--address={ADDRESS}")
-        seen["processes"] = [" ".join(it.info["cmdline"] or []) for it in psutil.process_iter(["cmdline"])]
+        seen["processes"] = [" ".join(process.info["cmdline"] or []) for process in psutil.process_iter(["cmdline"])]
         seen["cluster"] = self.begin_on_ray("cluster").wait()
         seen["killed"] = self.kill_midway("killed", 2)
         seen["abandoned"] = self.kill_midway("abandoned", 1, "--workers", "1")

@@ -20,7 +20,7 @@ def ask(folder, refused_after):
             stand_in.refuse_allocation(refused_after)
         completions = engine.generate([[5, 6, 7], [5, 6, 8]], max_tokens=2, ignore_eos=True, **SAMPLING)
         stand_in.refuse_allocation(-1)
-    return [(it.token_ids, sum(it.token_logprobs)) for it in completions]
+    return [(completion.token_ids, sum(completion.token_logprobs)) for completion in completions]
 
 
 def main(folder):

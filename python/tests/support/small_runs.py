@@ -17,7 +17,7 @@ def blocks(url, **model):
 def questions(folder, url, count=6):
     """Writes an experiment that only samples text, with four searches for each question."""
     sums = [{"question": f"What is {n} + {n}?", "answer": str(2 * n)} for n in range(count)]
-    (folder / "sums.jsonl").write_text("".join(json.dumps(it) + "\n" for it in sums))
+    (folder / "sums.jsonl").write_text("".join(json.dumps(row) + "\n" for row in sums))
     (folder / "e.toml").write_text(f"""
         seeds = [0, 1]
         concurrency = 4

@@ -52,7 +52,7 @@ def test_doctor(command):
 def test_bench_runs_every_workload(command, tiny_llama, tmp_path):
     command("bench", "--model", tiny_llama.folder, "--random-weights", "--repeats", 1)
     report = json.loads((tmp_path / "bench.json").read_text())
-    results = {it["workload"]: it for it in report["workloads"]}
+    results = {workload["workload"]: workload for workload in report["workloads"]}
     assert len(results) == 13
     assert report["host_step"]["size"] == "256 traces of 3839 tokens"
     assert (results["traces-3000"]["size"], results["traces-3000"]["tokens_computed"]) == (

@@ -32,7 +32,9 @@ def going_on_with(replies):
 
 
 def write_rows(path, key, answers):
-    path.write_text("\n".join(json.dumps({key: f"<{index}>", "answer": it}) for index, it in enumerate(answers)))
+    path.write_text(
+        "\n".join(json.dumps({key: f"<{index}>", "answer": answer}) for index, answer in enumerate(answers))
+    )
     return str(path)
 
 
@@ -50,9 +52,9 @@ def test_every_gsm8k_solution_is_right_and_no_neighbours_number_is(data, tmp_pat
 @pytest.mark.slow
 def test_every_math_500_solution_is_right(data, tmp_path):
     problems = [json.loads(line) for line in (data / "math500/test500.jsonl").read_text().splitlines()]
-    file = write_rows(tmp_path / "m.jsonl", "problem", [it["answer"] for it in problems])
+    file = write_rows(tmp_path / "m.jsonl", "problem", [problem["answer"] for problem in problems])
     task = MATH | {"options": {"problems": file, "template": "{problem}\n"}}
-    solutions = going_on_with([it["solution"] for it in problems])
+    solutions = going_on_with([problem["solution"] for problem in problems])
     rows = run(task, {"algorithm": "greedy", "depth": 200}, solutions, tmp_path / "out")
     assert (len(rows), [row for row in rows if not row["solved"]]) == (500, [])
 
@@ -91,4 +93,6 @@ def test_the_symbolic_check_knows_times_bases_and_tiny_numbers(tmp_path):
         ("7", r"<think>\boxed{7}</think>\fbox{8}", False),
     ]
     problems = math_problems(problems=write_rows(tmp_path / "m.jsonl", "problem", [case[0] for case in cases]))
-    assert [case for case, it in zip(cases, problems, strict=True) if it.grade([], (case[1],)) != case[2]] == []
+    assert [
+        case for case, problem in zip(cases, problems, strict=True) if problem.grade([], (case[1],)) != case[2]
+    ] == []

@@ -124,16 +124,16 @@ def test_each_reward_is_what_the_engine_says_times_its_weight(tiny, tiny_llama, 
     steps = {tree["arm"]: tree["nodes"][1:] for tree in trees(run)}
     actions = [node["action"] for node in steps["beam[likelihood=raw]"]]
     scores, aimless = (
-        tiny.score(policy.format(numbers="4 6", target=it), [f" {a}\n" for a in actions]) for it in (24, "any")
+        tiny.score(policy.format(numbers="4 6", target=target), [f" {a}\n" for a in actions]) for target in (24, "any")
     )
 
     def normalised(values):
         return [value - math.log(sum(map(math.exp, values))) for value in values]
 
     for kind, values in {
-        "raw": [it.logprob for it in scores],
-        "per_token": [it.logprob / len(it.token_ids) for it in scores],
-        "normalised": normalised([it.logprob for it in scores]),
+        "raw": [score.logprob for score in scores],
+        "per_token": [score.logprob / len(score.token_ids) for score in scores],
+        "normalised": normalised([score.logprob for score in scores]),
         "contrast": normalised([a.logprob - b.logprob for a, b in zip(scores, aimless, strict=True)]),
     }.items():
         assert [node["rewards"]["likelihood"] / 2 for node in steps[f"beam[likelihood={kind}]"]] == pytest.approx(
@@ -141,7 +141,9 @@ def test_each_reward_is_what_the_engine_says_times_its_weight(tiny, tiny_llama, 
         )
     first = steps["beam[likelihood=raw]"][0]
     problem = "Make 24 from 4 6."
-    good = normalised([it.logprob for it in tiny.score(verdict.format(numbers=first["state"]), [" good", " bad"])])[0]
+    good = normalised(
+        [score.logprob for score in tiny.score(verdict.format(numbers=first["state"]), [" good", " bad"])]
+    )[0]
     [rated] = bw.Engine(judge.folder).reward(f"{problem}\n{actions[0]}!", marker="!", labels=("+", "-"))
     expected = {
         "self_evaluation": 3 * math.exp(good),
