@@ -48,6 +48,7 @@ struct Seen {
     has_failed: bool,
     ends: bool,
     by_chance: bool,
+    has_drawn: bool,
     place: Option<PythonPlace>,
 }
 
@@ -86,6 +87,7 @@ impl PythonEnvironment {
         observation.is_hint = seen.has_failed;
         observation.ends = seen.ends;
         observation.by_chance = seen.by_chance;
+        observation.has_drawn = seen.has_drawn;
         observation.place = seen.place.map(|place| place.0);
         Ok(observation)
     }

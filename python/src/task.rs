@@ -117,6 +117,7 @@ impl Benchmark for PythonTask {
             models: keys.policy.iter().filter(|name| *name != UNIFORM).cloned().collect(),
             takes_all_models: true,
             lacks_answers: !traits.any_answers,
+            grades_unfinished: traits.all_graded,
             given: Vec::from_iter((!traits.all_graded).then(|| "its own goal test as the grader".into())),
             fixes: chance.into_iter().chain(Fix::of_search(settings, traits.any_keys, traits.any_sampled)).collect(),
             ..Needs::default()

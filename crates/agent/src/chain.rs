@@ -5,10 +5,13 @@ use std::sync::Arc;
 
 use branchwise_search::{self as search, Action, Context, HookError, NodeId, Outcome, Problem, Settings, Step};
 
+use crate::episode::{FAULT_COST, STEP_COST};
 use crate::{Result, State, Trace};
 
 pub(crate) struct Chain<'a> {
     end: &'a State,
+    /// The progress before its first step. All that was gained since counts for its last.
+    first_progress: f64,
     /// The model's reply that began each step, by the number of steps before it.
     replies: BTreeMap<usize, &'a str>,
     /// See [`TreeRecord::filing`](branchwise_task::TreeRecord::filing).
@@ -18,7 +21,9 @@ pub(crate) struct Chain<'a> {
 impl<'a> Chain<'a> {
     /// The steps to a state, which these searches found.
     pub(crate) fn new(end: &'a State, traces: &'a [Trace]) -> Self {
-        let mut chain = Self { end, replies: BTreeMap::new(), filing: BTreeMap::new() };
+        let start = traces.first().and_then(|trace| trace.search.tree.state(0));
+        let first_progress = start.map_or(0.0, |state| state.verdict.progress);
+        let mut chain = Self { end, first_progress, replies: BTreeMap::new(), filing: BTreeMap::new() };
         for Trace { search, first_node, .. } in traces {
             let parents = [0].into_iter().chain(search.path.iter().copied());
             for (parent, &child) in parents.zip(&search.path) {
@@ -88,6 +93,10 @@ impl Problem for Chain<'_> {
         let next = self.after(state.history.len() + 1);
         let is_last = next.history.len() == self.end.history.len();
         let passed = next.verdict.passed;
-        Ok(Step::new(next).terminal(is_last).goal(passed))
+        let is_fault = next.halt.is_none() && next.turns().next_back().is_some_and(|turn| !turn.executed);
+        let progress = if is_last { next.verdict.progress - self.first_progress } else { 0.0 };
+        let step =
+            Step::new(next).reward("progress", progress).reward("cost", if is_fault { FAULT_COST } else { STEP_COST });
+        Ok(step.terminal(is_last).goal(passed))
     }
 }

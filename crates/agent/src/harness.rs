@@ -17,7 +17,9 @@ use crate::journal::{Entry, Journal};
 use crate::stage::Stage;
 use crate::state::{Fate, Halt};
 use crate::tools::{Offered, Runner};
-use crate::{Archive, Branching, Changes, Effect, Observation, Place, Question, QuestionKind, Reflections, Result};
+use crate::{
+    Archive, Branching, Changes, Contract, Effect, Observation, Place, Question, QuestionKind, Reflections, Result,
+};
 use crate::{State, Supervisor, Terms, ToolCall, Trace, Verdict, bad_input, shorten, telemetry};
 
 /// The numbers under which two searches' requests are filed are this far apart, which is more than a tree has nodes.
@@ -176,8 +178,10 @@ impl Harness {
             None => Observation::new(format!("It took more than {:?}, and was given up.", contract.timeout)),
         };
         observation.text = shorten(&observation.text, contract.shown_bytes);
-        // The real call must never be answered with an imagined result.
-        if !observation.by_chance {
+        // The real call must never be answered with an imagined result, and a real draw must be drawn again on resuming.
+        let is_repeatable = !observation.by_chance && !observation.has_drawn;
+        if is_repeatable || contract.effect == Effect::Irreversible {
+            let has_no_archive = self.environment.archive().is_none();
             let changes = match (self.environment.archive(), &observation.place) {
                 (Some(archive), Some(place)) => archive.changes(&state.place, place)?,
                 _ => Changes::new(),
@@ -189,6 +193,7 @@ impl Harness {
                 output: observation.text.clone(),
                 changes,
                 ends: observation.ends,
+                place_is_lost: contract.effect == Effect::Irreversible && has_no_archive && observation.place.is_some(),
             })?;
         }
         self.arrive(state, call, observation).await.map(Some)
@@ -196,9 +201,16 @@ impl Harness {
 
     /// The journal's result of a call. Where it cannot hold the place that a reversible call led to, that is made again.
     fn recall(&self, action: &str, effect: Effect, place: &Place) -> Result<Option<Observation>> {
-        let Some(Entry::Result { output, changes, ends, .. }) = self.journal.get("result", action) else {
+        let Some(Entry::Result { output, changes, ends, place_is_lost, .. }) = self.journal.get("result", action)
+        else {
             return Ok(None);
         };
+        if place_is_lost {
+            return Err(bad_input(
+                "this run cannot be resumed: an irreversible call changed its environment, and only making it again \
+                 would restore that. The call's result is in the journal. Another `out` starts afresh",
+            ));
+        }
         let place = match self.environment.archive() {
             Some(archive) => Some(archive.changed(place, &changes)?),
             None if effect == Effect::Reversible => return Ok(None),
@@ -207,7 +219,7 @@ impl Harness {
         Ok(Some(Observation { place, ends, ..Observation::new(output) }))
     }
 
-    /// A tool that only reads leaves the place as it is, whatever it did.
+    /// A tool that only reads leaves the place as it is, whatever it did, unless it has used up a draw.
     async fn run(
         &self,
         offered: &Offered,
@@ -230,7 +242,7 @@ impl Harness {
             }
             _ => return Err(bad_input(format!("`{}` is not for the harness to run", offered.name()))),
         };
-        if offered.contract.effect == Effect::ReadOnly {
+        if offered.contract.effect == Effect::ReadOnly && !observation.by_chance && !observation.has_drawn {
             observation.place = None;
         }
         Ok(observation)
@@ -255,6 +267,7 @@ impl Harness {
         let between = before.place.as_ref().unwrap_or(place);
         let mut after = self.run(second, between, &own(second), chance.map(|seed| seed.wrapping_add(1))).await?;
         after.by_chance |= before.by_chance;
+        after.has_drawn |= before.has_drawn;
         if !after.is_hint {
             after.text = format!("{}\n{}", before.text, after.text);
             after.place = after.place.or(before.place);
@@ -272,6 +285,7 @@ impl Harness {
         Ok(State {
             verdict: self.verify(&place).await?,
             place,
+            draws: state.draws + usize::from(observation.has_drawn),
             halt: observation.ends.then_some(Halt::Finished),
             ..state.after(call.clone(), observation.text, fate)
         })
@@ -303,8 +317,13 @@ impl Harness {
         commits.asked += 1;
         let action = digest(format!("{call} {}", commits.asked));
         let repeat = if commits.approved > 0 { "\nThis run has already made the same call." } else { "" };
+        // Where nothing branches, every call is made for real. Only a tool that is marked as irreversible asks.
+        let is_unmarked = |tool: &Contract| tool.name == call.tool && tool.effect != Effect::Irreversible;
         let is_own = self.toolbox.get(&call.tool).is_some_and(|tool| matches!(tool.runner, Runner::Environment));
-        let approval = if is_own && self.environment.branching() == Branching::Never {
+        let approval = if is_own
+            && self.environment.branching() == Branching::Never
+            && self.environment.tools().iter().any(is_unmarked)
+        {
             Ok(true)
         } else {
             self.consult(QuestionKind::Approve, &action, format!("{call}{repeat}")).await?
@@ -327,6 +346,7 @@ impl Harness {
                         output: "It was done; its output is lost.".into(),
                         changes: Changes::new(),
                         ends: false,
+                        place_is_lost: false,
                     })?,
                     Ok(false) => {}
                     Err(question) => return Ok(Err(question)),

@@ -57,6 +57,9 @@ pub(crate) enum Entry {
         /// Whether the environment ended the episode.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         ends: bool,
+        /// The call cannot be made again, and led to a place that no journal can hold.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        place_is_lost: bool,
     },
     Verdict {
         id: String,

@@ -59,12 +59,14 @@ pub struct Observation {
     pub is_hint: bool,
     /// Whether it came of a copy's own chance, so that the real call may give something else.
     pub by_chance: bool,
+    /// Whether it drew from the episode's own chance. Nothing before such a call can be gone back to.
+    pub has_drawn: bool,
 }
 
 impl Observation {
     /// A result that changes nothing.
     pub fn new(text: impl Into<String>) -> Self {
-        Self { text: text.into(), place: None, ends: false, is_hint: false, by_chance: false }
+        Self { text: text.into(), place: None, ends: false, is_hint: false, by_chance: false, has_drawn: false }
     }
 
     /// Why a call failed. It changes nothing.

@@ -158,6 +158,7 @@ async fn play_for_real(harness: &Harness, imagined: &State, first: usize) -> Res
     let mut real = State::new(place.clone(), harness.verify(&place).await?);
     real.history = imagined.history[..first].into();
     real.found_tools.clone_from(&imagined.found_tools);
+    real.draws = imagined.draws;
     for step in &imagined.history[first..] {
         let call = &step.turn.call;
         let is_of_environment =

@@ -52,6 +52,8 @@ pub struct State {
     pub(crate) history: Vec<Arc<Past>>,
     /// How often this path has repeated an action or come back to a place.
     pub(crate) repeats: usize,
+    /// Its steps that drew from the episode's own chance.
+    pub(crate) draws: usize,
     pub(crate) halt: Option<Halt>,
     pub(crate) answer: Option<String>,
     /// What a judge thinks of that answer, or of a call that waits, from 0 to 1.
@@ -69,6 +71,7 @@ impl State {
             verdict,
             history: Vec::new(),
             repeats: 0,
+            draws: 0,
             halt: None,
             answer: None,
             approval: None,
@@ -130,8 +133,10 @@ impl State {
         digest(self.turns().map(|turn| turn.call.to_string()).chain([self.place.digest().into()]).collect::<String>())
     }
 
+    /// A state from before a real draw is no longer to be had.
     pub(crate) fn is_better_than(&self, other: &Self) -> bool {
-        (self.verdict.passed, self.verdict.progress) > (other.verdict.passed, other.verdict.progress)
+        let rank = |state: &Self| (state.draws, state.verdict.passed, state.verdict.progress);
+        rank(self) > rank(other)
     }
 }
 

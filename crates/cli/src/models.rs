@@ -76,8 +76,8 @@ fn connect_all(servers: &[ServerSettings]) -> Result<Vec<Model>> {
     }
 }
 
-/// The settings of a model that a server has too, and `device`, on which a command's encoders run.
-const FOR_SERVERS: [&str; 4] = ["context_tokens", "chat", "chat_template_kwargs", "device"];
+/// The settings that apply to a model on a server.
+pub(crate) const FOR_SERVERS: [&str; 4] = ["context_tokens", "chat", "chat_template_kwargs", "model_name"];
 
 /// How a command opens its one model, which may be on a server.
 #[derive(clap::Args)]
@@ -92,8 +92,12 @@ pub(crate) struct ModelFlags {
 impl ModelFlags {
     /// Opens a Hub id, a folder, a preset or a server's address.
     pub(crate) fn open(&self, name: &str) -> Result<Model> {
-        if name.starts_with("http://") || name.starts_with("https://") {
-            self.refuse_others_than(&FOR_SERVERS, "a server has loaded its model already")?;
+        if is_address(name) {
+            // A command's encoders run on `device`.
+            self.refuse_others_than(
+                &[&FOR_SERVERS[..], &["device"]].concat(),
+                "a server has loaded its model already",
+            )?;
             let mut server = ServerSettings::new(name);
             server.name.clone_from(&self.model_name);
             server.context_tokens = self.engine.context_tokens;
@@ -110,11 +114,19 @@ impl ModelFlags {
     pub(crate) fn refuse_others_than(&self, allowed: &[&str], reason: &str) -> Result<()> {
         let defaults = to_table(EngineSettings::default());
         let given = to_table(&self.engine).into_iter().filter(|(key, value)| defaults.get(key) != Some(value));
-        match given.map(|(key, _)| key).find(|key| !allowed.contains(&key.as_str())) {
+        match given
+            .map(|(key, _)| key)
+            .chain(self.model_name.is_some().then(|| "model_name".into()))
+            .find(|key| !allowed.contains(&key.as_str()))
+        {
             Some(key) => Err(Error::of_key(&key, format!("{reason}, so leave it out"))),
             None => Ok(()),
         }
     }
+}
+
+pub(crate) fn is_address(name: &str) -> bool {
+    name.starts_with("http://") || name.starts_with("https://")
 }
 
 /// The flags' settings, for the model of this name.

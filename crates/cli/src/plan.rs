@@ -7,7 +7,7 @@ use branchwise_search::Stop;
 use branchwise_task::Result;
 use branchwise_tasks::pddl;
 
-use crate::models::ModelFlags;
+use crate::models::{FOR_SERVERS, ModelFlags, is_address};
 use crate::{Verdict, output};
 
 #[derive(clap::Args)]
@@ -45,6 +45,8 @@ pub(crate) async fn plan(arguments: PlanArguments) -> Result<Verdict> {
     let has_model = !model.eq_ignore_ascii_case("none");
     if !has_model {
         flags.refuse_others_than(&[], "no model is loaded")?;
+    } else if is_address(&model) {
+        flags.refuse_others_than(&FOR_SERVERS, "a server has loaded its model already")?;
     }
     let open_model = || has_model.then(|| flags.open(&model)).transpose();
     let found = pddl::plan(&domain, &problem, &options, open_model).await?;

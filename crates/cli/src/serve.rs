@@ -66,6 +66,9 @@ impl Arguments {
         if let Some(name) = &self.judge {
             let mut judge = EngineSettings::new(name);
             judge.device.clone_from(&device);
+            judge.dtype.clone_from(&self.engine.dtype);
+            judge.quantize.clone_from(&self.engine.quantize);
+            judge.threads = self.engine.threads;
             settings.push(judge);
         }
         let engines = Engine::load_together(&settings).map_err(|(_, error)| Error::from(error))?;
@@ -84,6 +87,9 @@ pub(crate) async fn serve(arguments: Arguments) -> Result<Verdict> {
     let key = std::env::var("BRANCHWISE_API_KEY").ok().map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
     let listener = Listener::bind(&arguments.host, arguments.port, key.as_deref()).await?;
     let offer = arguments.load()?;
+    if let Some(judge) = &offer.judge {
+        judge.reward("A reply.", &Default::default()).await.map_err(at("--judge must be a reward model"))?;
+    }
     let limits = Limits {
         queue: arguments.queue as usize,
         body_bytes: (arguments.body_mib as usize) << 20,

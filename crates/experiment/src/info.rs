@@ -54,6 +54,10 @@ pub(crate) struct ArmInfo {
 }
 
 impl ArmInfo {
+    pub(crate) fn has(&self, fix: branchwise_task::Fix) -> bool {
+        serde_json::json!(fix).as_str().is_some_and(|name| self.fixes.contains_key(name))
+    }
+
     /// Whether it lacks a fix of another arm's for no other reason than its release.
     fn lacks(&self, fix: &str, other: &Self) -> bool {
         !self.fixes.contains_key(fix) && self.search["algorithm"] == other.search["algorithm"]

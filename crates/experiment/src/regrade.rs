@@ -1,5 +1,6 @@
 //! Grading and voting again on a finished run's stored trees, without a model.
 
+use branchwise_task::Fix;
 use std::collections::HashMap;
 use std::path::Path;
 
@@ -38,13 +39,19 @@ pub async fn regrade(folder: &Path, overrides: &[String], out: &Path, registry: 
                               "files": fingerprint::of_files(&setup.files), "regraded": true});
     let mut arms = HashMap::new();
     for stored in &mut info.arms {
-        let unknown = || at(&source)(format!("its experiment has no arm `{}` with these settings", stored.name));
+        let unknown = || {
+            let cause =
+                "A folder to which several experiments have added arms, as `learn`'s rounds do, cannot be regraded";
+            at(&source)(format!("its last experiment has no arm `{}`. {cause}", stored.name))
+        };
         let position = experiment.arms.iter().position(|arm| arm.name == stored.name).ok_or_else(unknown)?;
         let mut settings = experiment.arms[position].settings.clone();
         let is_changed = before.arms.iter().any(|old| old.name == stored.name && old.settings != settings);
         // The default may have been another when the run was made.
         settings.aggregate = settings.aggregate.or(Aggregate::deserialize(&stored.search["aggregate"]).ok());
-        let grader = Grader { arm: &setup.arms[position].arm, settings, is_changed };
+        let arm = &setup.arms[position].arm;
+        let lacks_candidates = arm.needs.fixes.contains(&Fix::Choosing) && !stored.has(Fix::Choosing);
+        let grader = Grader { arm, settings, is_changed, lacks_candidates };
         grader.check().map_err(at(format!("arm `{}`", stored.name)))?;
         stored.search = json!(grader.settings);
         arms.insert(stored.name.clone(), grader);
@@ -125,6 +132,8 @@ struct Grader<'a> {
     settings: Settings,
     /// Its way of choosing the answer was overridden.
     is_changed: bool,
+    /// An earlier release ran it, and kept too little to choose again.
+    lacks_candidates: bool,
 }
 
 impl Grader<'_> {
@@ -133,6 +142,8 @@ impl Grader<'_> {
             Ok(())
         } else if self.settings.selection() == Select::MostVisits || self.settings.lookahead.is_some() {
             Err("`most_visits` and a lookahead need a new search")
+        } else if self.lacks_candidates {
+            Err("an earlier release graded only the path that was handed in, so another choice needs a new search")
         } else if !self.arm.grades_every_path() {
             Err("this task grades only the path that is handed in, so another choice needs a new search")
         } else {
@@ -145,6 +156,10 @@ impl Grader<'_> {
             Err("it is damaged")
         } else if tree.stepwise && self.is_changed && !self.settings.algorithm.traits().is_greedy {
             Err("each of its steps was chosen and then really taken, so another choice needs a new search")
+        } else if self.is_changed && self.arm.needs.grades_unfinished && has_ungraded_rivals(tree) {
+            Err(
+                "its paths end at the depth limit, where only the one that is handed in is graded, so another choice needs a new search",
+            )
         } else {
             Ok(())
         }
@@ -204,6 +219,8 @@ impl Grader<'_> {
             row.answer.clone_from(&chosen.answer);
             row.reward = chosen.reward;
             row.counts.extend(chosen.counts.clone());
+        } else if self.is_changed {
+            row.reward = self.settings.return_of(tree.path.iter().map(|&id| step_reward(tree, id)));
         }
         row.count_candidates(&tree.candidates);
         // The earlier answers were chosen in the old way, so they stand only if that has not changed.
@@ -216,6 +233,10 @@ impl Grader<'_> {
         }
         Ok(())
     }
+}
+
+fn has_ungraded_rivals(tree: &TreeRecord) -> bool {
+    tree.candidates.is_empty() && tree.nodes.iter().filter(|node| node.status == Status::Depth).count() > 1
 }
 
 fn step_reward(tree: &TreeRecord, id: NodeId) -> f64 {

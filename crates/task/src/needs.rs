@@ -24,6 +24,8 @@ pub struct Needs {
     pub aggregate: Aggregate,
     /// Its paths give no [answers](branchwise_search::Problem::answer), so no two different ones vote together.
     pub lacks_answers: bool,
+    /// A path that ends at the depth limit may be right, although it is no candidate.
+    pub grades_unfinished: bool,
 }
 
 /// Fails if these settings could have no effect on a problem whose paths give no answers.

@@ -19,8 +19,6 @@ from .environment import Environment, defines
 from .gymnasium import Stepped
 from .tools import Tool, as_text
 
-_EFFECTS: dict[str, Any] = {"stateless": "read_only", "never": "irreversible"}
-
 
 class _Call(NamedTuple):
     tool: str
@@ -55,6 +53,7 @@ class Observation:
         text: What the model is told.
         has_failed: That is an exception.
         by_chance: The call drew from a chance that was not the episode's own.
+        has_drawn: It drew from the episode's own.
         ends: The episode is over.
         place: Where it stands now, if that is somewhere else.
     """
@@ -62,6 +61,7 @@ class Observation:
     text: str
     has_failed: bool
     by_chance: bool
+    has_drawn: bool
     ends: bool = False
     place: Place | None = None
 
@@ -107,21 +107,23 @@ class Branches:
 
     def _call(self, place: Place, call: _Call, chance: int | None) -> Observation:
         environment = self._copies.enter(place.moment)
+        effect = self._declared[call.tool].tool.effect
+        # A journal can stand in for an irreversible call only if that has left the environment as it was.
+        before = fingerprint(environment) if effect == "irreversible" and self.branching != "never" else None
         move = self._copies.move(environment, call, chance)
-        seen = Observation(move.result.text, move.result.has_failed, by_chance=move.chance is not None)
-        # A call that failed may have changed something. Only a real environment has to live with that.
-        if seen.has_failed and self.branching != "never":
+        by_chance = move.chance is not None
+        seen = Observation(move.result.text, move.result.has_failed, by_chance, move.has_drawn and not by_chance)
+        # What a failed call has changed is undone, unless that is real. A draw is never undone, or it would come again.
+        if seen.has_failed and self.branching != "never" and not move.has_drawn:
             self._copies.drop(environment)
             return seen
         seen = replace(seen, ends=bool(environment.ended))
-        if self._declared[call.tool].tool.effect != "read_only":
-            moment = place.moment.after(Move(call, seen.text, move.chance))
-            return replace(seen, place=self._arrive(environment, moment))
-        if seen.by_chance:
-            self._copies.drop(environment)
-        else:
+        is_unchanged = effect == "read_only" or (before is not None and before == fingerprint(environment))
+        if is_unchanged and not move.has_drawn:
             self._copies.keep(environment, place.moment)
-        return seen
+            return seen
+        moment = place.moment.after(replace(move, result=seen.text))
+        return replace(seen, place=self._arrive(environment, moment))
 
     def _grade(self, place: Place, answer: str | None) -> bool:
         if not self.has_grade:
@@ -163,7 +165,7 @@ class Branches:
         return Place(hashlib.sha256(identity.encode()).hexdigest(), moment.opening, progress, choices, moment)
 
     def _tools(self, environment: Environment) -> dict[str, Tool]:
-        effect = _EFFECTS.get(self.branching, "reversible")
+        effect: Any = "read_only" if self.branching == "stateless" else "reversible"
         listed = [tool if isinstance(tool, Tool) else Tool(tool) for tool in environment.tools()]
         listed = [replace(tool, effect=tool.effect or effect) for tool in listed]
         tools = {tool._name(): tool for tool in listed}
@@ -171,6 +173,8 @@ class Branches:
             raise InputError("two of the environment's tools have the same name")
         if self.branching == "stateless" and any(tool.effect == "reversible" for tool in listed):
             raise InputError("a stateless environment has nothing that a reversible tool could change")
+        if self.branching == "replay" and any(tool.effect == "irreversible" for tool in listed):
+            raise InputError("a replay would make an irreversible call again: use branching='snapshot' or 'never'")
         return tools
 
 

@@ -9,7 +9,6 @@ import sys
 import types
 from collections import deque
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,57 +16,51 @@ import numpy as np
 _HOLD_NO_STATE = (str, bytes, int, float, type, types.NoneType, types.ModuleType, types.FrameType, np.generic)
 
 
-def with_own_chance(env: Any, seed: int, step: Callable[[], Any]) -> tuple[Any, bool]:
-    """Takes a step with the environment's generators reseeded. Gives its result, and whether it drew from any.
-
-    A generator from which it drew nothing is put back, so such a step is also the real one.
-    """
-    generators = _generators_of(env)
-    real_states = [_state_of(generator) for generator in generators.held]
-    for index, generator in enumerate(generators.held):
-        _reseed(generator, (seed + index) % 2**32)
-    watched = [*generators.held, *generators.shared]
-    marks = [_mark(generator) for generator in watched]
-    try:
-        result = step()
-    finally:
-        are_drawn = [mark is None or mark != _mark(generator) for generator, mark in zip(watched, marks, strict=True)]
-        for generator, state, is_drawn in zip(generators.held, real_states, are_drawn, strict=False):
-            if not is_drawn:
-                _put_back(generator, state)
-    return result, any(are_drawn)
-
-
-@dataclass
-class _Generators:
+class Generators:
     """Those that an environment holds, and those of its class, its module or the process, which are only watched."""
 
-    held: list[Any] = field(default_factory=list)
-    shared: list[Any] = field(default_factory=list)
+    def __init__(self, env: Any) -> None:
+        kinds: tuple[type, ...] = (random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator)
+        self.held: list[Any] = []
+        self._shared: list[Any] = [random._inst, np.random.mtrand._rand]
+        # Whoever holds one of torch's has imported it.
+        if (torch := sys.modules.get("torch")) and hasattr(torch, "default_generator"):
+            kinds += (torch.Generator,)
+            self._shared.append(torch.default_generator)
+        # What is seen is kept, or else a temporary object's id might come again.
+        seen = {id(generator): generator for generator in self._shared}
+        waiting = deque([env])
+        while waiting:
+            item = waiting.popleft()
+            if isinstance(item, _HOLD_NO_STATE) or id(item) in seen:
+                continue
+            seen[id(item)] = item
+            if isinstance(item, kinds):
+                self.held.append(item)
+                continue
+            if hasattr(type(item), "reset"):
+                self._shared += [value for value in _names_around(type(item)) if isinstance(value, kinds)]
+            waiting.extend(_parts_of(item))
 
+    def watch(self, step: Callable[[], Any], seed: int | None, *, are_borrowed: bool = False) -> tuple[Any, bool]:
+        """Takes a step, and gives its result and whether it drew. With a `seed`, the held ones are first reseeded.
 
-def _generators_of(env: Any) -> _Generators:
-    kinds: tuple[type, ...] = (random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator)
-    found = _Generators(shared=[random._inst, np.random.mtrand._rand])
-    # Whoever holds one of torch's has imported it.
-    if (torch := sys.modules.get("torch")) and hasattr(torch, "default_generator"):
-        kinds += (torch.Generator,)
-        found.shared.append(torch.default_generator)
-    # What is seen is kept, or else a temporary object's id might come again.
-    seen = {id(generator): generator for generator in found.shared}
-    waiting = deque([env])
-    while waiting:
-        item = waiting.popleft()
-        if isinstance(item, _HOLD_NO_STATE) or id(item) in seen:
-            continue
-        seen[id(item)] = item
-        if isinstance(item, kinds):
-            found.held.append(item)
-            continue
-        if hasattr(type(item), "reset"):
-            found.shared += [value for value in _names_around(type(item)) if isinstance(value, kinds)]
-        waiting.extend(_parts_of(item))
-    return found
+        One from which it then drew nothing is put back, so such a step is also the real one. Borrowed ones all are.
+        """
+        reseeded = []
+        if seed is not None:
+            for index, generator in enumerate(self.held):
+                reseeded.append((generator, _state_of(generator)))
+                _reseed(generator, (seed + index) % 2**32)
+        marks = [(generator, _mark(generator)) for generator in [*self.held, *self._shared]]
+        try:
+            result = step()
+        finally:
+            drawn = {id(generator) for generator, mark in marks if mark is None or mark != _mark(generator)}
+            for generator, state in reseeded:
+                if state is not None and (are_borrowed or id(generator) not in drawn):
+                    _put_back(generator, state)
+        return result, bool(drawn)
 
 
 def _names_around(kind: type) -> Iterable[Any]:

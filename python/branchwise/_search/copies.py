@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import threading
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from .._errors import InputError
-from .chance import with_own_chance
+from .chance import Generators
 from .fingerprint import fingerprint
 
 Branching = Literal["snapshot", "replay", "stateless", "never"]
@@ -23,6 +24,7 @@ class Move:
     action: Any
     result: Any
     chance: int | None
+    has_drawn: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +39,7 @@ class Moment:
         return Moment(self.opening, (*self.moves, move))
 
 
-@dataclass(frozen=True)
+@dataclass
 class Copies:
     """The environments of one problem's search.
 
@@ -55,6 +57,9 @@ class Copies:
     advice: str
     reuses: bool
     shown: Callable[[Any], Any]
+    # Under "stateless", all copies have the original's generators, and take turns with them.
+    _borrowed: Generators | None = None
+    _turn: threading.Lock = field(default_factory=threading.Lock)
 
     def enter(self, moment: Moment) -> Any:
         """An environment at a moment, which the caller may change, and then passes to `keep` or `drop`."""
@@ -72,10 +77,15 @@ class Copies:
 
     def move(self, env: Any, action: Any, chance: int | None) -> Move:
         """Takes an action. With `chance`, the environment draws from that, and not what the episode would."""
-        if chance is None or self.branching == "never":
+        if self.branching == "never":
             return Move(action, self.play(env, action), None)
-        result, has_drawn = with_own_chance(env, chance, lambda: self.play(env, action))
-        return Move(action, result, chance if has_drawn else None)
+        if self.branching == "stateless":
+            self._borrowed = self._borrowed or Generators(env)
+        generators = self._borrowed or Generators(env)
+        are_borrowed = self._borrowed is not None and bool(generators.held)
+        with self._turn if are_borrowed else contextlib.nullcontext():
+            result, has_drawn = generators.watch(lambda: self.play(env, action), chance, are_borrowed=are_borrowed)
+        return Move(action, result, chance if has_drawn else None, has_drawn)
 
     def keep(self, env: Any, moment: Moment) -> None:
         """Notes that an environment stands at a moment."""
@@ -107,7 +117,9 @@ class Copies:
             unless_well.callback(self.drop, env)
             results = [(opening, moment.opening)]
             for move in moment.moves:
-                results.append((self.shown(self.move(env, move.action, move.chance).result), move.result))
+                is_real = move.chance is None
+                result = self.play(env, move.action) if is_real else self.move(env, move.action, move.chance).result
+                results.append((self.shown(result), move.result))
             # An observation may be a picture, which is slow to compare, and the last would show any drift.
             compared = [pair for pair in results[:-1] if isinstance(pair[0], str)] + results[-1:]
             if any(fingerprint(new) != fingerprint(old) for new, old in compared):

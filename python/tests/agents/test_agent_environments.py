@@ -234,7 +234,9 @@ def test_a_gymnasium_environment_is_one_too():
         real = gymnasium.make("FrozenLake-v1", desc=["SFG"], is_slippery=True)
         real.reset(seed=0)
         assert result.stop == "verified"
-        assert all(f"Observation: {real.step(2)[0]}" in turn["result"] for turn in result.turns)
+        for turn in result.turns:
+            observation, *_ = real.step(int(turn["call"]["arguments"]["action"]))
+            assert f"Observation: {observation}" in turn["result"]
 
 
 QUIZ = """

@@ -4,6 +4,7 @@ import asyncio
 import functools
 import gc
 import itertools
+import json
 import random
 import threading
 
@@ -11,6 +12,7 @@ import branchwise as bw
 import numpy as np
 import pytest
 import torch
+from mock_server import MockServer
 from pursuing import model, pursue
 from scripted_server import call
 
@@ -200,3 +202,127 @@ def test_every_replayed_copy_is_closed():
     gc.collect()
     assert all_closed.wait(30)
     assert not opened
+
+
+class Peeking(Coins):
+    def tools(self):
+        return [bw.Tool(self.peek, effect="read_only"), self.bet]
+
+    def peek(self):
+        return f"It shows {self._coin()}."
+
+
+class Raising(Coins):
+    def bet(self, side: int):
+        if super().bet(side) == "Lost.":
+            raise ValueError("lost")
+
+
+def peek_and_bet(prompt):
+    last = prompt.rpartition("[user]")[2]
+    return call("bet", side=int("shows 1" in last)) if "It shows" in last else call("peek")
+
+
+@pytest.mark.parametrize("strategy", ["react", "tree"])
+@pytest.mark.parametrize("kind", [Peeking, Raising])
+def test_a_draw_is_used_up_even_by_a_call_that_only_reads_or_fails(kind, strategy):
+    sides = itertools.cycle([0, 1])
+    script = peek_and_bet if kind is Peeking else lambda _: call("bet", side=next(sides))
+    games = [kind(COINS["random"], seed, "snapshot") for seed in range(8)]
+    with model(script) as (engine, _):
+        results = bw.agents(games, engine, max_steps=60, concurrency=1, **SEARCHING | {"strategy": strategy})
+    assert sum(result.stop == "verified" for result in results) <= 3
+
+
+class Walk(bw.Environment):
+    goal = "Get high."
+
+    def __init__(self, seed, branching):
+        self._rng = random.Random(seed)
+        self.branching = branching
+        self.heights = [5]
+
+    def step(self):
+        self.heights.append(self.heights[-1] + self._rng.choice([-1, 1]))
+        self.ended = len(self.heights) == 5
+        return self.heights[-1]
+
+    def progress(self):
+        return self.heights[-1] / 10
+
+
+def test_one_greedy_path_ends_where_chance_took_it_and_not_at_its_best():
+    for seed in range(6):
+        real, copied = (pursue(Walk(seed, branching), call("step")) for branching in ("never", "snapshot"))
+        assert copied.turns == real.turns
+
+
+def test_a_search_leaves_a_stateless_environments_generator_to_the_real_calls():
+    class Die(bw.Environment):
+        goal = "Roll."
+        branching = "stateless"
+
+        def __init__(self):
+            self._rng = random.Random(7)
+
+        def roll(self):
+            self.ended = True
+            return self._rng.randrange(10**6)
+
+    [turn] = pursue(Die(), call("roll"), **SEARCHING).turns
+    assert turn["result"] == str(random.Random(7).randrange(10**6))
+
+
+class Till(bw.Environment):
+    goal = "Pay."
+
+    def __init__(self, branching, pay):
+        self.branching = branching
+        self._pay = pay
+        self._is_paid = False
+
+    def tools(self):
+        return [bw.Tool(self.pay, effect="irreversible")]
+
+    def pay(self):
+        self._pay()
+        self._is_paid = True
+
+    def progress(self):
+        return float(self._is_paid)
+
+
+def test_a_tool_that_is_marked_irreversible_asks_and_is_never_made_again(tmp_path):
+    paid = []
+
+    def run(branching, **settings):
+        return pursue(Till(branching, lambda: paid.append(1)), call("pay"), **settings)
+
+    assert (run("never").stop, paid) == ("needs_approval", [])
+    with pytest.raises(bw.InputError, match="a replay would make an irreversible call again"):
+        run("replay")
+    assert run("snapshot", supervisor=lambda _: True, out=tmp_path).stop == "verified"
+    with pytest.raises(bw.InputError, match="cannot be resumed"):
+        run("snapshot", supervisor=lambda _: True, out=tmp_path)
+    assert paid == [1]
+
+
+@pytest.mark.parametrize("search", [bw.Beam(), bw.BestFirst()], ids=["beam", "best_first"])
+def test_a_search_that_asks_once_is_given_the_listed_choices_too(search):
+    assert pursue(Doors(), call("open", door="blue"), search=search, **SEARCHING).stop == "verified"
+
+
+def test_listed_choices_are_tried_beside_a_free_argument():
+    class Explained(Doors):
+        def open(self, door: str, why: str):
+            super().open(door)
+
+    with MockServer("vllm") as server, bw.Engine.connect(server.url) as engine:
+
+        def favourite(body):
+            allowed = json.dumps(body["structured_outputs"])
+            door = next(door for door in ("blue", "red", "green") if f'"{door}"' in allowed)
+            return lambda rng: call("open", door=door, why="")
+
+        server._protocol.constraint = favourite
+        assert bw.agent(Explained(), engine, max_steps=12, **SEARCHING).stop == "verified"

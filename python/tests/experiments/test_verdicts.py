@@ -4,6 +4,7 @@ import json
 
 import branchwise as bw
 import pytest
+from mock_model import decode
 from mock_server import MockServer
 
 RIGHT = " three apples and four more make seven, so the answer is 7"
@@ -103,3 +104,38 @@ def test_choosing_again_puts_a_goal_first_as_the_search_does(run):
     again = bw.regrade(first, out="again", overrides={"arm.aggregate": "mean"})
     assert [done.rows[0]["plan"] for done in (first, again)] == [["on", "on"]] * 2
     assert first.summary["arms"][0]["at_k"]["best"][-1] == 1
+
+
+@pytest.mark.parametrize("algorithm", ["beam", "diverse_beam"])
+def test_the_likelihood_breaks_a_beams_ties(algorithm, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "lenient.py").write_text("def rate(problem, steps):\n    return 1.0\n")
+
+    def line(prompt, rng):
+        return "The answer is 7" if prompt.endswith("\n") else rng.choice([" add them up\n", " QZXJ#@!QZXJ#@!\n"])
+
+    arm = {"algorithm": algorithm, "width": 1, "samples": 12, "method": "lines", "function": "lenient:rate"}
+    with MockServer("vllm") as server:
+        server._protocol.constraint = lambda body: lambda rng: line(decode(body["prompt"]), rng)
+        done = bw.run({"model": {"url": server.url}, "task": {"kind": "questions"}, "arm": [arm]}, out="out")
+    assert {row["plan"][0].strip() for row in done.rows} == {"add them up"}
+
+
+def test_choosing_again_among_paths_that_were_never_graded_is_refused(run):
+    first = run("climbs", algorithm="beam", depth=2)
+    with pytest.raises(bw.InputError, match="end at the depth limit"):
+        bw.regrade(first, out="again", overrides={"arm.aggregate": "min"})
+
+
+def test_free_api_calls_are_sampled_and_the_others_cannot_be(tmp_path):
+    def run(call):
+        arm = {"algorithm": "self_consistency", "iterations": 8, "call": call, "retriever": "none"}
+        experiment = {"model": {"url": server.url}, "task": {"kind": "apibench", "limit": 1}, "arm": [arm]}
+        return bw.run(experiment, out=tmp_path / call)
+
+    with MockServer("vllm") as server:
+        server._protocol.constraint = lambda body: lambda rng: f" load({rng.random()})\n"
+        [tree] = run("free").trees()
+        assert len({candidate.answer for candidate in tree.candidates}) == 8
+        with pytest.raises(bw.InputError, match="nothing to sample"):
+            run("constrained")

@@ -137,6 +137,7 @@ impl Episode<'_> {
         Ok(State {
             place: reached.state.place.clone(),
             verdict: reached.state.verdict.clone(),
+            draws: state.draws + reached.state.draws,
             halt: reached.question.clone().map(Halt::Asking).or(is_over.then_some(Halt::Finished)),
             ..state.after(call, reached.state.answer.clone().unwrap_or_else(unfinished), Fate::Made)
         })

@@ -2,10 +2,12 @@
 
 mod acting;
 mod judging;
+mod offers;
 mod program;
 mod proposing;
 
-use std::collections::{HashMap, HashSet};
+use self::offers::Offers;
+use std::collections::HashMap;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -23,8 +25,8 @@ use crate::role::{Kind, Role};
 use crate::state::Halt;
 use crate::{Branching, Result, State, Strategy, briefing, telemetry, uniform};
 
-const STEP_COST: f64 = -0.02;
-const FAULT_COST: f64 = -0.2;
+pub(crate) const STEP_COST: f64 = -0.02;
+pub(crate) const FAULT_COST: f64 = -0.2;
 /// An answer counts as failed if its judge gives it less.
 const APPROVED: f64 = 0.5;
 /// Where every call is made for real, a search looks at this many more steps after its first candidate.
@@ -47,7 +49,9 @@ pub(crate) struct Episode<'a> {
     /// Reflexion makes no further attempt once its judge has approved an answer.
     is_satisfied: AtomicBool,
     /// Unless paths are drawn independently, the calls that each node has had.
-    offered: Option<Mutex<HashMap<search::NodeId, HashSet<String>>>>,
+    offered: Option<Mutex<HashMap<search::NodeId, Offers>>>,
+    /// Whether each state is asked for its calls only once, so that listed ones must fill up what the model writes.
+    fills_up: bool,
     /// The span of the turn that starts in each state, under which its tools run.
     turns: Mutex<HashMap<String, opentelemetry::Context>>,
 }
@@ -79,6 +83,7 @@ impl<'a> Episode<'a> {
             last_step: OnceLock::new(),
             is_satisfied: AtomicBool::new(false),
             offered: (!search.samples_paths()).then(Mutex::default),
+            fills_up: !search.samples_paths() && !search.keeps_sampling(),
             turns: Mutex::default(),
         })
     }
@@ -209,13 +214,15 @@ impl Problem for Episode<'_> {
             None | Some(Halt::Repeating) => Ending::Leaf,
             Some(Halt::Finished | Halt::Waiting | Halt::Asking(_)) => Ending::Finished,
         };
+        // A real draw cannot be taken back, so each outweighs any progress or approval.
+        let draws = 2.0 * state.draws as f64;
         Some(if has_verifier {
-            Standing::on_merit(ending, state.verdict.progress, state.approval.unwrap_or(0.0))
+            Standing::on_merit(ending, draws + state.verdict.progress, state.approval.unwrap_or(0.0))
         } else {
             // An agent that has nothing else to go by hands in where it got furthest.
             Standing::on_merit(
                 ending,
-                state.approval.unwrap_or(0.0),
+                draws + state.approval.unwrap_or(0.0),
                 if state.halt == Some(Halt::Finished) { 0.0 } else { steps },
             )
         })

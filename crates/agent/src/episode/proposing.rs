@@ -15,8 +15,6 @@ struct Wanted {
     /// What its reply is held to, unless it writes in its own format.
     schema: Option<Value>,
     question: &'static str,
-    /// A listed call that is offered if the model writes nothing new, as on a server that ignores the schema.
-    untried: Option<ToolCall>,
 }
 
 impl Episode<'_> {
@@ -47,28 +45,23 @@ impl Episode<'_> {
     /// `None` if nothing is left to ask for at this node.
     fn wanted(&self, state: &State, node: search::NodeId) -> Result<Option<Wanted>> {
         if self.writes_programs() {
-            return Ok(self.program_schema(state)?.map(|(schema, question)| Wanted {
-                schema: Some(schema),
-                question,
-                untried: None,
-            }));
+            return Ok(self.program_schema(state)?.map(|(schema, question)| Wanted { schema: Some(schema), question }));
         }
         let menu = self.role.next(self.harness, state);
         let environment = &*self.harness.environment;
         // A model would write its favourite again and again, so the listed calls that the node has had are ruled out.
-        let earlier = self.offered.as_ref().and_then(|offered| offered.lock().get(&node).cloned());
+        let earlier = self.offered.as_ref().and_then(|offered| Some(offered.lock().get(&node)?.calls.clone()));
         if let Some(earlier) = earlier {
-            let was_tried = |call: &ToolCall| earlier.contains(&call.to_string());
-            match menu.untried(environment, &state.place, self.context.shows_thoughts, was_tried)? {
+            match menu.untried(environment, &state.place, self.context.shows_thoughts, &earlier)? {
                 Some(Untried { schema: None, .. }) => return Ok(None),
-                Some(Untried { schema, is_all_listed, first }) if is_all_listed || !self.is_native() => {
-                    return Ok(Some(Wanted { schema, question: "", untried: first }));
+                Some(Untried { schema, is_all_listed, .. }) if is_all_listed || !self.is_native() => {
+                    return Ok(Some(Wanted { schema, question: "" }));
                 }
                 _ => {}
             }
         }
         let schema = menu.schema(Some((environment, &state.place)), self.context.shows_thoughts)?;
-        Ok(Some(Wanted { schema: (!self.is_native()).then_some(schema), question: "", untried: None }))
+        Ok(Some(Wanted { schema: (!self.is_native()).then_some(schema), question: "" }))
     }
 
     pub(super) async fn propose(&self, state: &State, context: search::Context) -> Result<Vec<Action<String>>> {
@@ -89,18 +82,23 @@ impl Episode<'_> {
 
         let only_these = Mutex::default();
         let mut offered = self.offered.as_ref().unwrap_or(&only_these).lock();
+        let is_asked_again = offered.contains_key(&context.node);
         let seen = offered.entry(context.node).or_default();
         let mut offers = Vec::new();
         for (reply, logprob) in replies {
-            if seen.insert(self.read(&reply).unwrap_or_default().iter().map(ToolCall::to_string).collect()) {
+            if seen.insert(&self.read(&reply).unwrap_or_default()) {
                 offers.push(Action::new(reply, 0.1 * logprob.exp()));
             }
         }
-        if offers.is_empty()
-            && let Some(call) = wanted.untried
-            && seen.insert(call.to_string())
-        {
-            offers.push(Action::new(json!(call).to_string(), 0.0));
+        // A server may ignore the schema that rules the earlier calls out.
+        let least = if self.fills_up { context.samples } else { usize::from(is_asked_again) };
+        if offers.len() < least && !self.writes_programs() {
+            let menu = self.role.next(self.harness, state);
+            let untried = menu.untried(&*self.harness.environment, &state.place, false, &seen.calls)?;
+            for call in untried.into_iter().flat_map(|untried| untried.listed).take(least - offers.len()) {
+                offers.push(Action::new(json!(call).to_string(), 0.0));
+                seen.insert(&[call]);
+            }
         }
         Ok(offers)
     }

@@ -1,5 +1,6 @@
 //! The tools that may be called at one point: how the model is told of them, and how its proposals are checked.
 
+use branchwise_input::Table;
 use std::sync::Arc;
 
 use branchwise_schema::listed_values;
@@ -16,8 +17,22 @@ pub(crate) struct Untried {
     pub(crate) schema: Option<Value>,
     /// Whether every tool but the one that ends the run has only listed arguments.
     pub(crate) is_all_listed: bool,
-    /// The first of the listed ones.
-    pub(crate) first: Option<ToolCall>,
+    /// Those whose arguments are all listed.
+    pub(crate) listed: Vec<ToolCall>,
+}
+
+/// The schema of arguments of which only some are listed, without the values that those have had. `None` if that leaves
+/// out none or all, since the other arguments may still differ.
+fn with_untried_choices(arguments: &Value, earlier: &[&Table]) -> Option<Value> {
+    let mut narrower = arguments.clone();
+    for (name, property) in narrower["properties"].as_object_mut()? {
+        let Some(all) = property["enum"].as_array() else { continue };
+        let left: Vec<_> = all.iter().filter(|value| earlier.iter().all(|old| old.get(name) != Some(value))).collect();
+        if !left.is_empty() {
+            *property = json!({"enum": left});
+        }
+    }
+    (narrower != *arguments && !earlier.is_empty()).then_some(narrower)
 }
 
 fn proposal(tool: &str, arguments: Value, with_thought: bool) -> Value {
@@ -82,33 +97,41 @@ impl Menu {
         environment: &dyn Environment,
         place: &Place,
         with_thought: bool,
-        was_tried: impl Fn(&ToolCall) -> bool,
+        tried: &[ToolCall],
     ) -> Result<Option<Untried>> {
         let mut options = Vec::new();
         let mut is_all_listed = true;
         let mut is_narrower = false;
-        let mut first = None;
+        let mut listed = Vec::new();
         for offered in &self.0 {
             let mut arguments = offered.decoding.clone();
             environment.narrow(place, &offered.contract, &mut arguments)?;
+            let earlier: Vec<_> =
+                tried.iter().filter(|call| call.tool == offered.name()).map(|call| &call.arguments).collect();
             match listed_values(&arguments) {
-                None => is_all_listed &= matches!(offered.runner, Runner::Finish),
+                None => {
+                    is_all_listed &= matches!(offered.runner, Runner::Finish);
+                    if let Some(narrower) = with_untried_choices(&arguments, &earlier) {
+                        is_narrower = true;
+                        arguments = narrower;
+                    }
+                }
                 Some(all) => {
-                    let is_new = |given: &&Value| !was_tried(&ToolCall::new(offered.name(), (*given).clone()));
-                    first = first.or_else(|| Some(ToolCall::new(offered.name(), all.iter().find(is_new)?.clone())));
-                    let left: Vec<_> = all.iter().filter(is_new).map(exactly).collect();
+                    let left: Vec<_> =
+                        all.iter().filter(|given| !earlier.iter().any(|old| given.as_object() == Some(old))).collect();
+                    listed.extend(left.iter().map(|&given| ToolCall::new(offered.name(), given.clone())));
                     is_narrower |= left.len() < all.len();
                     if left.is_empty() {
                         continue;
                     } else if left.len() < all.len() {
-                        arguments = json!({"anyOf": left});
+                        arguments = json!({"anyOf": Vec::from_iter(left.into_iter().map(exactly))});
                     }
                 }
             }
             options.push(proposal(offered.name(), arguments, with_thought));
         }
         let schema = (!options.is_empty()).then(|| json!({"anyOf": options}));
-        Ok(is_narrower.then_some(Untried { schema, is_all_listed, first }))
+        Ok(is_narrower.then_some(Untried { schema, is_all_listed, listed }))
     }
 
     /// The call's tool, or a hint that says exactly what is wrong. `all` are those that may be called at some point.

@@ -3,6 +3,7 @@
 
 use crate::retrieval::retrieval_error;
 use branchwise_task::Counts;
+use branchwise_task::UNIFORM;
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
@@ -83,6 +84,20 @@ impl ArmKeys {
     /// The model that writes the call, if one does.
     fn writer(&self) -> Option<&str> {
         matches!(self.call, Calling::Constrained | Calling::Free).then_some(&self.policy)
+    }
+
+    /// Fails if these settings could have no effect.
+    fn check_search(&self, settings: &Settings) -> Result<()> {
+        if self.policy == UNIFORM {
+            return Err(Error::of_key("policy", "the control that needs no model is `call = \"first\"`"));
+        }
+        let chooses = settings.samples_paths() || settings.select.is_some() || settings.value.is_some();
+        if chooses && self.call != Calling::Free {
+            let cause =
+                "this gives one call, so there is nothing to sample, select or value. Only `free` calls are sampled";
+            return Err(Error::of_key("call", cause));
+        }
+        Ok(())
     }
 }
 
@@ -190,7 +205,7 @@ impl Benchmark for ApiBench {
         Some(self.questions[index].text.clone())
     }
 
-    fn arm(&self, keys: &Table, _: &Settings) -> Result<(Caller, Needs)> {
+    fn arm(&self, keys: &Table, settings: &Settings) -> Result<(Caller, Needs)> {
         let mut keys: ArmKeys = arm_keys(keys)?;
         if keys.call == Calling::Recorded {
             self.answers.as_ref().ok_or_else(|| Error::of_key("call", "recorded needs the task's `answers`"))?;
@@ -198,6 +213,7 @@ impl Benchmark for ApiBench {
         } else if keys.k == 0 || (keys.retriever, keys.call) == (Retriever::None, Calling::First) {
             return Err(Error::Input("k must be at least 1, and `call = \"first\"` needs a retriever".into()));
         }
+        keys.check_search(settings)?;
         let searches = !matches!(keys.retriever, Retriever::None | Retriever::Oracle);
         let shelf = searches.then(|| self.library.shelf(keys.embedder.as_deref())).transpose()?;
         let reranker = keys.reranker.as_ref().map(|name| self.library.encoders.reranker(name, None)).transpose()?;
@@ -207,6 +223,9 @@ impl Benchmark for ApiBench {
         if let Some(writer) = keys.writer() {
             needs.models.push(writer.into());
             needs.fixes.push(Fix::Borders);
+        }
+        if keys.call == Calling::Free && !settings.algorithm.traits().is_greedy {
+            needs.fixes.push(Fix::Ranking);
         }
         Ok((Caller { keys, shelf, reranker }, needs))
     }
@@ -282,7 +301,7 @@ pub(crate) struct Asking<'a> {
 }
 
 impl Asking<'_> {
-    async fn write_freely(&self, model: &Model) -> Result<String> {
+    async fn write_freely(&self, model: &Model, context: Context) -> Result<Vec<Action<String>>> {
         let listed: String = self
             .candidates
             .iter()
@@ -292,7 +311,15 @@ impl Asking<'_> {
             format!("{listed}\nRequest: {}\n\nWrite the one Python call that loads the right model.", self.request);
         let messages =
             vec![Message::new("user", question.trim_start()), Message::new("assistant", "```python\nmodel =")];
-        Ok(model.generate(model.conversation(messages), &one_line(96)).await?.remove(0).text.trim().into())
+        let mut sampling = one_line(96);
+        sampling.n = context.samples;
+        sampling.temperature = context.temperature;
+        sampling.seed = Some(context.seed);
+        let completions = model.generate(model.conversation(messages), &sampling).await?;
+        Ok(completions
+            .iter()
+            .map(|completion| Action::new(completion.text.trim().into(), completion.mean_logprob()))
+            .collect())
     }
 }
 
@@ -305,10 +332,10 @@ impl Problem for Asking<'_> {
         Ok(self.request.into())
     }
 
-    async fn actions(&self, _: &String, _: Context) -> Result<Vec<Action<String>>, HookError> {
+    async fn actions(&self, _: &String, context: Context) -> Result<Vec<Action<String>>, HookError> {
         let call = match &self.model {
             Some(model) if self.constrained => write_call(self.request, &self.candidates, model).await?.text,
-            Some(model) => self.write_freely(model).await?,
+            Some(model) => return Ok(self.write_freely(model, context).await?),
             None => self.ready.into(),
         };
         Ok(vec![Action::new(call, 0.0)])
@@ -320,6 +347,15 @@ impl Problem for Asking<'_> {
 
     fn answer(&self, call: &String) -> Option<String> {
         Some(call.clone())
+    }
+
+    fn sampled_actions(&self) -> bool {
+        self.model.is_some() && !self.constrained
+    }
+
+    /// No call earns a reward, so the likeliest is the best.
+    fn priors_break_ties(&self) -> bool {
+        true
     }
 
     fn show_state(&self, text: &String) -> String {

@@ -277,7 +277,20 @@ impl<'a> SearchTree<'a> {
         let tie_break = |id: NodeId| {
             if self.traits.ties_go_to_first { u64::MAX - id as u64 } else { Draw::TieBreak.at(self[id].seed, 0) }
         };
-        a.0.total_cmp(&b.0).then_with(|| tie_break(a.1).cmp(&tie_break(b.1)))
+        let by_priors = || {
+            if self.problem.priors_break_ties {
+                self.mean_prior(a.1).total_cmp(&self.mean_prior(b.1))
+            } else {
+                std::cmp::Ordering::Equal
+            }
+        };
+        a.0.total_cmp(&b.0).then_with(by_priors).then_with(|| tie_break(a.1).cmp(&tie_break(b.1)))
+    }
+
+    /// That of the actions on the way to a node.
+    fn mean_prior(&self, id: NodeId) -> f64 {
+        let priors = self.ancestry(id).take_while(|&above| above != self.root).map(|above| self[above].prior);
+        priors.sum::<f64>() / self[id].depth.saturating_sub(self[self.root].depth).max(1) as f64
     }
 
     /// Gives each node from `leaf` up to the root one more visit, with the return from there down to the leaf.
