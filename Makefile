@@ -30,7 +30,7 @@ test: test-python test-rust test-card
 test-quick: test-rust install .venv/.dev
 	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n 2 --dist loadfile -m "not slow"
 
-test-rust: install
+test-rust: install .venv/.dev
 	cargo test --release --locked --workspace --exclude branchwise-python
 
 # Two files at a time. OpenMP must not spin against the other one, or against a build.

@@ -1,7 +1,9 @@
 //! Prompts, ways of sampling and completions, between the two languages.
 
 use branchwise_input::{keys_of, parse_table, take_group};
-use branchwise_lm::{self as lm, Constraint, Continuation, Message, Prompt, Sampling, SamplingKeys, Token, Written};
+use branchwise_lm::{
+    self as lm, Constraint, Continuation, Message, Place, Prompt, Reader, Sampling, SamplingKeys, Token, Written,
+};
 use pyo3::prelude::*;
 
 use crate::bridge::{from_json, raise, to_json};
@@ -23,9 +25,12 @@ fn chat(argument: &Bound<'_, PyAny>) -> PyResult<Vec<Message>> {
     Ok(messages)
 }
 
+/// `known` is a completion's `_reading`, if the reply is more than a text.
 #[pyfunction]
-pub(crate) fn read_reply(reply: &str, tools: &str) -> PyResult<String> {
-    to_json(Message::from_reply(reply, &from_json::<Vec<_>>(tools)?))
+pub(crate) fn read_reply(reply: &str, tools: &str, known: Option<&str>) -> PyResult<String> {
+    let (opening, spelt_marks): (Place, Vec<usize>) = known.map(from_json).transpose()?.unwrap_or_default();
+    let tools: Vec<_> = from_json(tools)?;
+    to_json(Reader { opening, tools: Some(&tools), spelt_marks: &spelt_marks }.read(reply).into_message())
 }
 
 /// A reply's text, tokens, healed tokens and author.
@@ -85,6 +90,9 @@ pub(crate) struct CompletionFields {
     stop: Option<String>,
     top_logprobs: Vec<(Vec<Token>, Vec<f32>)>,
     entropies: Vec<f32>,
+    thought: String,
+    /// Where its prompt ended, and its spelt marks, as JSON.
+    _reading: String,
     _ending: String,
     _healed_tokens: usize,
     _author: Option<u64>,
@@ -101,6 +109,8 @@ impl From<lm::Completion> for CompletionFields {
             stop: completion.stop,
             top_logprobs: completion.top_logprobs.into_iter().map(|top| (top.token_ids, top.logprobs)).collect(),
             entropies: completion.entropies,
+            thought: completion.thought,
+            _reading: serde_json::json!([completion.opening, completion.spelt_marks]).to_string(),
             _ending: completion.ending,
             _healed_tokens: completion.healed_tokens,
             _author: completion.author,

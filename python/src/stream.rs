@@ -23,6 +23,7 @@ pub(crate) struct Stream {
 struct PieceFields {
     index: usize,
     text: String,
+    thought: String,
     token_id: Option<Token>,
     logprob: Option<f32>,
     top_logprobs: Option<(Vec<Token>, Vec<f32>)>,
@@ -31,10 +32,11 @@ struct PieceFields {
 }
 
 impl From<Piece> for PieceFields {
-    fn from(Piece { sample, text, chosen, completion, .. }: Piece) -> Self {
+    fn from(Piece { sample, text, thought, chosen, completion, .. }: Piece) -> Self {
         Self {
             index: sample,
             text,
+            thought,
             token_id: chosen.as_ref().map(|chosen| chosen.token),
             logprob: chosen.as_ref().map(|chosen| chosen.logprob),
             entropy: chosen.as_ref().and_then(|chosen| chosen.entropy),

@@ -112,7 +112,7 @@ impl Agent {
         task["seed"] = settings.seed.into();
         let given = to_table(settings);
         let defaults = to_table(AgentSettings::default());
-        for key in ["follows", "workers", "judge", "calls", "read_only"] {
+        for key in ["follows", "workers", "judge", "calls", "read_only", "thinking_tokens"] {
             if given[key] != defaults[key] {
                 task[key] = given[key].clone();
             }

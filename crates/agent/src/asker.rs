@@ -35,18 +35,31 @@ impl Asker<'_> {
         Ok(self.account.attempt.model(name)?)
     }
 
-    /// The replies, each with its mean log-probability. `turn` is the question's id in the journal.
+    /// What the model answers, without its thought. `turn` is the question's id in the journal.
+    pub(crate) async fn answer(
+        &self,
+        model: &Model,
+        turn: &str,
+        prompt: Prompt,
+        sampling: &Sampling,
+    ) -> Result<String> {
+        let replies = self.ask(model, turn, prompt, sampling, |reply| reply.read(None).content).await?;
+        Ok(replies.into_iter().next().map(|(text, _)| text).unwrap_or_default())
+    }
+
+    /// The replies as `kept` gives them to the journal, each with its mean log-probability.
     pub(crate) async fn ask(
         &self,
         model: &Model,
         turn: &str,
         prompt: Prompt,
         sampling: &Sampling,
+        kept: impl Fn(&Completion) -> String,
     ) -> Result<Vec<(String, f64)>> {
         self.once(turn, async {
             let completions = telemetry::span("chat", &model.info().name, generate(model, prompt, sampling)).await?;
             // JSON has no minus infinity.
-            Ok(completions.iter().map(|it| (it.text.clone(), it.mean_logprob().max(-100.0))).collect())
+            Ok(completions.iter().map(|reply| (kept(reply), reply.mean_logprob().max(-100.0))).collect())
         })
         .await
     }
@@ -97,7 +110,7 @@ async fn generate(model: &Model, prompt: Prompt, sampling: &Sampling) -> Result<
     telemetry::note("gen_ai.usage.output_tokens", completions.iter().map(|it| it.token_ids.len() as i64).sum::<i64>());
     telemetry::note_content("gen_ai.output.messages", || {
         let reply = |it: &Completion| {
-            let mut reply = message("assistant", &it.text);
+            let mut reply = message("assistant", &it.whole_text());
             reply["finish_reason"] = json!(it.finish_reason);
             reply
         };

@@ -1,7 +1,6 @@
 //! The prompt for a state, within a budget of tokens.
 
-use branchwise_input::digest;
-use branchwise_lm::{Message, Model, Prompt};
+use branchwise_lm::{Message, Model, Prompt, call_id};
 use serde_json::{Value, json};
 
 use crate::{Result, Turn, bad_input, shorten};
@@ -110,16 +109,15 @@ impl Context<'_> {
                 if self.shows_thoughts { json!(call) } else { json!({"tool": call.tool, "arguments": call.arguments}) };
             return [Message::new("assistant", shorten(&written.to_string(), bytes)), Message::new("user", result)];
         }
-        let mut said = Message::new("assistant", shorten(&call.thought, bytes));
+        let said = Message::new("assistant", shorten(&call.thought, bytes));
         if call.tool.is_empty() {
             return [said, Message::new("user", result)];
         }
-        // Mistral's templates take only ids of nine letters or digits.
-        let id = digest(number.to_string())[..9].to_owned();
-        let mut answer = Message::new("tool", result);
+        let id = call_id(&number.to_string());
         let function = json!({"name": call.tool, "arguments": call.arguments});
-        said.fields.insert("tool_calls".into(), json!([{"id": id, "type": "function", "function": function}]));
-        answer.fields.extend([("tool_call_id".into(), id.into()), ("name".into(), call.tool.as_str().into())]);
-        [said, answer]
+        [
+            said.with("tool_calls", json!([{"id": id, "type": "function", "function": function}])),
+            Message::new("tool", result).with("tool_call_id", id).with("name", call.tool.as_str()),
+        ]
     }
 }

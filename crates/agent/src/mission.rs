@@ -24,7 +24,7 @@ use crate::{AgentSettings, Environment, Judging, Result, State, Strategy, ToolCa
 #[rustfmt::skip]
 const ARM_KEYS: &[&str] = &[
     "strategy", "policy", "max_steps", "reflections", "replans", "prompt_tokens", "reply_tokens", "tools", "follows",
-    "workers", "judge", "calls",
+    "workers", "judge", "calls", "thinking_tokens",
 ];
 const SOLUTION: &str = "solution";
 

@@ -118,11 +118,12 @@ async fn write(
                       "additionalProperties": false});
     let mut sampling = Sampling::default();
     sampling.max_tokens = harness.settings.reply_tokens;
+    sampling.thinking_tokens = Some(harness.settings.thinking_tokens);
     sampling.keep_malformed = true;
     sampling.constraint =
         Some(Constraint::JsonSchema(json!({"type": "array", "items": step, "minItems": 1, "maxItems": MAX_STEPS})));
     let turn = harness.reply_id(format_args!("plan {round} {}", state.digest()));
-    let reply = asker.ask(&model, &turn, context.prompt(&model, &[], notes)?, &sampling).await?.remove(0).0;
+    let reply = asker.answer(&model, &turn, context.prompt(&model, &[], notes)?, &sampling).await?;
     Ok(serde_json::from_str(&reply).map_err(|error| error.to_string()).and_then(|mut plan: Vec<Subtask>| {
         // A step can wait only for earlier ones, so a plan has no cycle.
         plan.iter_mut().zip(1..).for_each(|(step, number)| step.after.retain(|other| (1..number).contains(other)));

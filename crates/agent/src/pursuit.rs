@@ -132,7 +132,7 @@ async fn search_once(
     attempt.seed = seed_for(harness.settings.seed, &name);
     attempt.first_node = harness.next_first_node();
     let asker = Asker { journal: &harness.journal, budget: assignment.budget, account };
-    let episode = Episode::new(harness, assignment, asker, opening, start, &mut attempt.settings, pursue)?;
+    let episode = Episode::new(harness, assignment, asker, opening, start, &mut attempt.settings, pursue).await?;
     // Within another search, its requests are filed under that one's node.
     let mut outcome = match assignment.within {
         Some(_) => search::search(&episode, &attempt.settings, attempt.seed).await?,

@@ -3,6 +3,8 @@
 use branchwise_lm::Sampling;
 use parking_lot::Mutex;
 
+const THINKING_TOKENS: usize = 1024;
+
 /// A bounded list of reflections. A failure is reflected on only when the next proposal is about to be made.
 #[derive(Debug)]
 pub struct Reflections {
@@ -33,7 +35,9 @@ impl Reflections {
         let failure = self.failure.lock().take().filter(|_| written.len() < self.most);
         if let Some((_, account)) = failure {
             let mut sampling = Sampling::default();
-            (sampling.max_tokens, sampling.stop) = (80, vec!["\n\n".into(), "```".into()]);
+            sampling.max_tokens = 80;
+            sampling.thinking_tokens = Some(THINKING_TOKENS);
+            sampling.stop = vec!["\n\n".into(), "```".into()];
             let question =
                 format!("{account}\n\nIn one or two sentences, say why this failed and what to do differently.");
             written.push(write(question, sampling).await?.trim().to_owned());

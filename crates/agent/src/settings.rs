@@ -126,6 +126,9 @@ pub struct AgentSettings {
     /// The most tokens in a proposal
     #[arg(long, value_name = "N", default_value_t = Self::default().reply_tokens)]
     pub reply_tokens: usize,
+    /// The most tokens that a model may think before a reply. Its thought is then closed for it
+    #[arg(long, value_name = "N", default_value_t = Self::default().thinking_tokens)]
+    pub thinking_tokens: usize,
     /// The tools on offer. A_and_B fuses two [default: the environment's own, and all that are added]
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     pub tools: Option<Vec<String>>,
@@ -177,6 +180,7 @@ impl Default for AgentSettings {
             replans: 2,
             prompt_tokens: 4096,
             reply_tokens: 768,
+            thinking_tokens: 4096,
             tools: None,
             follows: BTreeMap::new(),
             workers: BTreeMap::new(),

@@ -84,6 +84,7 @@ pub(crate) struct Generation {
     /// With penalties, the tokens that have occurred, each with how often the completion has it.
     occurrences: BTreeMap<Token, u32>,
     text: Vec<u8>,
+    spelt_marks: Vec<usize>,
     finish: Option<FinishReason>,
 }
 
@@ -101,6 +102,7 @@ impl Generation {
             top_logprobs: Vec::new(),
             entropies: Vec::new(),
             text: Vec::new(),
+            spelt_marks: Vec::new(),
             finish: None,
         };
         generation.skip_forced()?;
@@ -228,10 +230,22 @@ impl Generation {
         self.entropies.extend(self.rules.sampling.entropy.then_some(entropy));
         let known = self.text.len().max(self.rules.healing.text.len());
         let ended = self.rules.ends(&mut self.text, token);
+        // A grammar means its marks, however they are spelt.
+        let spelt =
+            if self.is_constrained() { Vec::new() } else { self.rules.tokenizer.marks_spelt_across(&self.text, known) };
+        self.spelt_marks.extend(&spelt);
         let is_called_off = self.rules.sampling.observer.as_ref().is_some_and(|observer| {
-            let (bytes, top) = (self.text.get(known..).unwrap_or_default().into(), self.top_logprobs.last().cloned());
-            let entropy = self.entropies.last().copied();
-            observer.tell(Chosen { sample: self.sample as usize, token, bytes, logprob, top, entropy }).is_break()
+            let chosen = Chosen {
+                sample: self.sample as usize,
+                token,
+                bytes: self.text.get(known..).unwrap_or_default().into(),
+                logprob,
+                top: self.top_logprobs.last().cloned(),
+                entropy: self.entropies.last().copied(),
+                is_apart: false,
+                spelt_marks: spelt.iter().map(|start| self.text.len() - start).collect(),
+            };
+            observer.tell(chosen).is_break()
         });
         if let Some(matcher) = self.matcher.as_mut().filter(|_| !ended) {
             matcher.consume_token(token).map_err(broken)?;
@@ -259,6 +273,7 @@ impl Generation {
         completion.top_logprobs = self.top_logprobs.into_iter().skip(unchanged).collect();
         completion.entropies = self.entropies.into_iter().skip(unchanged).collect();
         completion.stop = stop;
+        completion.spelt_marks = self.spelt_marks;
         completion.cut_at_stop(&sampling.stop);
         completion
     }

@@ -18,7 +18,7 @@ use crate::model::{AttentionKernel, Kernels, Network, Placement, PoolCost, Trans
 use crate::replace::WeightsInUse;
 use crate::requests::Vocabulary;
 use crate::settings::{KernelChoice, StandIn};
-use crate::text::{ChatTemplate, Tokenizer};
+use crate::text::{ChatTemplate, Conversations, Tokenizer};
 use crate::worker::{Options, Status, Worker};
 use crate::{EngineSettings, torch_message};
 
@@ -136,6 +136,7 @@ pub(crate) fn load(
     info.batch_tokens = tuning.batch_tokens;
 
     let (head, pad_token) = (network.spec.head, network.spec.pad_token);
+    let chat = Conversations::new(chat, &tokenizer)?;
     let vocabulary = Vocabulary { tokenizer: Arc::new(tokenizer), chat, eos, head, pad_token };
     let options = Options {
         drafting: settings.drafting,
@@ -208,7 +209,6 @@ fn read_text_files(
     let text = source
         .text(TOKENIZER)?
         .ok_or_else(|| source.lacks(&format!("{TOKENIZER} (a tokenizer's `save_pretrained` writes one)")))?;
-    let tokenizer = Tokenizer::new(&text).map_err(|cause| source.fault(TOKENIZER, cause))?;
 
     let (mut keys, mut template) = (serde_json::Map::new(), None);
     for source in [base].into_iter().chain(adapter) {
@@ -223,7 +223,9 @@ fn read_text_files(
         template = None;
         keys.remove("chat_template");
     }
-    let chat = ChatTemplate::new(template, &keys.into(), &settings.chat_template_kwargs, settings.today()?);
+    let keys = Value::from(keys);
+    let tokenizer = Tokenizer::new(&text, &keys).map_err(|cause| source.fault(TOKENIZER, cause))?;
+    let chat = ChatTemplate::new(template, &keys, &settings.chat_template_kwargs, settings.today()?);
     let generation = owner("generation_config.json")?.json("generation_config.json")?.unwrap_or_default();
     let listed = [&generation["eos_token_id"], &config["eos_token_id"]].into_iter().find(|ids| !ids.is_null());
     let listed = listed.into_iter().flat_map(|ids| ids.as_array().map_or(std::slice::from_ref(ids), Vec::as_slice));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::transcript::Request;
 use crate::{Completion, Continuation, Message, Model, NextTokens, Origin, Prompt, Reply, Result};
-use crate::{Reward, RewardOptions, Sampling, Score, Token, TokenLogprobs};
+use crate::{Reward, RewardOptions, Sampling, Score, Token, TokenLogprobs, defused};
 
 impl Model {
     /// The log-probability of each continuation.
@@ -45,13 +45,10 @@ impl Model {
         let sampling = steered.as_ref().unwrap_or(sampling);
         sampling.check()?;
         let model = steering.as_ref().and_then(|steering| steering.writer.as_ref()).unwrap_or(self).for_one_request();
-        let completions = match sampling.thinking_tokens {
-            Some(budget) => model.generate_with_thought(&prompt, sampling, budget).await?,
-            None => model.generate_part(&prompt, sampling).await?,
-        };
+        let completions = model.generate_reply(&prompt, sampling).await?;
         steering.inspect(|steering| steering.measure(&completions));
         let reply = |completion: &Completion| Reply {
-            text: completion.text.clone(),
+            text: completion.whole_text(),
             logprob: Some(completion.logprob),
             ending: completion.ending.clone(),
             token_ids: completion.token_ids.clone(),
@@ -89,11 +86,6 @@ impl Model {
         prompt.for_model(self.tally.model)
     }
 
-    /// Whether its chat template opens a `<think>` block, so that a reply is thinking until it closes that.
-    pub async fn starts_thinking(&self) -> Result<bool> {
-        self.backend.starts_thinking().await
-    }
-
     /// The log-probabilities of candidates for the token after the prompt.
     pub async fn next_token_logprobs(&self, prompt: impl Into<Prompt>, of: NextTokens) -> Result<TokenLogprobs> {
         let prompt = prompt.into();
@@ -119,8 +111,10 @@ impl Model {
         let prompt = prompt.into();
         let own = self.own(prompt.clone())?;
         let rewards = match (&options.labels, &options.marker) {
-            // The labels are what the model would write next, in a chat in the assistant's turn.
+            // The labels are what the model would write next, in a chat as the assistant's answer.
             (Some([good, bad]), None) => {
+                let thinking_tokens = options.thinking_tokens.unwrap_or(RewardOptions::THINKING_TOKENS);
+                let own = self.own(self.before_answer(own, thinking_tokens).await?)?;
                 let labels = [bad, good].map(|label| label.clone().into()).into();
                 let scores = self.backend.score(own, labels, &self.tally).await?;
                 vec![Reward::new(scores.iter().map(|score| score.logprob as f32).collect())]
@@ -136,8 +130,15 @@ impl Model {
     }
 
     /// A conversation as a prompt: in the model's chat template, or as a plain transcript if it has none.
+    /// The user's turns and the results of tools are data, whatever they spell.
     pub fn conversation(&self, mut messages: Vec<Message>) -> Prompt {
-        if self.info().chat {
+        let is_chat = self.info().chat;
+        if !is_chat || !self.backend.shields_data() {
+            for turn in messages.iter_mut().filter(|turn| !["system", "assistant"].contains(&&*turn.role)) {
+                turn.content = defused(&turn.content);
+            }
+        }
+        if is_chat {
             return messages.into();
         }
         if messages.last().is_none_or(|last| last.role != "assistant") {

@@ -37,37 +37,56 @@ impl Message {
     /// The turns before a final one of the assistant's, and what that says so far. A turn that calls tools is over.
     pub fn split_open_turn(messages: &[Self]) -> (&[Self], &str) {
         match messages.split_last() {
-            Some((last, earlier)) if last.role == "assistant" && !last.calls_tools() => (earlier, &last.content),
+            Some((last, earlier)) if last.role == "assistant" && last.calls().is_empty() => (earlier, &last.content),
             _ => (messages, ""),
         }
     }
 
-    fn calls_tools(&self) -> bool {
-        self.fields.get("tool_calls").and_then(Value::as_array).is_some_and(|calls| !calls.is_empty())
+    /// This with one more of its other keys.
+    #[must_use]
+    pub fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
+        self.fields.insert(key.into(), value.into());
+        self
     }
 
-    /// `messages` and any `tools`, for a chat template, which takes a call's arguments as an object.
+    /// Its `tool_calls`.
+    pub fn calls(&self) -> &[Value] {
+        self.fields.get("tool_calls").and_then(Value::as_array).map_or(&[], Vec::as_slice)
+    }
+
+    fn functions(&mut self) -> impl Iterator<Item = &mut Value> {
+        let calls = self.fields.get_mut("tool_calls").and_then(Value::as_array_mut).into_iter().flatten();
+        calls.filter_map(|call| call.get_mut("function")).filter(|function| function.is_object())
+    }
+
+    /// Makes each call's arguments an object, which is how chat templates take them.
+    pub(crate) fn parse_arguments(&mut self) {
+        for function in self.functions() {
+            function["arguments"] = arguments_of(function);
+        }
+    }
+
+    /// `messages` and any `tools`, as a chat template's variables.
     pub fn for_template(messages: &[Self]) -> Value {
-        Self::with_arguments(messages, |arguments| serde_json::from_str(arguments.as_str()?).ok())
+        match messages.first() {
+            Some(first) if !first.tools.is_empty() => json!({"messages": messages, "tools": first.tools}),
+            _ => json!({"messages": messages}),
+        }
     }
 
-    /// `messages` and any `tools`, for a server, which takes a call's arguments as JSON text.
+    /// The same for a server, which takes a call's arguments as JSON text, and the template's other variables apart.
     pub fn for_server(messages: &[Self]) -> Value {
-        Self::with_arguments(messages, |arguments| arguments.is_object().then(|| arguments.to_string().into()))
-    }
-
-    fn with_arguments(messages: &[Self], converted: impl Fn(&Value) -> Option<Value>) -> Value {
-        let mut turns: Vec<Value> = messages.iter().map(|message| json!(message)).collect();
-        let calls = turns.iter_mut().filter_map(|turn| turn.get_mut("tool_calls")?.as_array_mut()).flatten();
-        for arguments in calls.filter_map(|call| call.pointer_mut("/function/arguments")) {
-            if let Some(other) = converted(arguments) {
-                *arguments = other;
+        let mut messages = messages.to_vec();
+        for function in messages.iter_mut().flat_map(Self::functions) {
+            if !function["arguments"].is_string() {
+                function["arguments"] = arguments_of(function).to_string().into();
             }
         }
-        match messages.first().filter(|first| !first.tools.is_empty()) {
-            Some(first) => json!({"messages": turns, "tools": first.tools}),
-            None => json!({"messages": turns}),
+        let mut body = Self::for_template(&messages);
+        if let Some(first) = messages.first().filter(|first| !first.template_variables.is_empty()) {
+            body["chat_template_kwargs"] = first.template_variables.clone().into();
         }
+        body
     }
 
     /// Its content for a reader, with the tools that it offers before it and its other keys after it.
@@ -76,6 +95,26 @@ impl Message {
         let fields = (!self.fields.is_empty()).then(|| format!("\n{}", json!(self.fields)));
         tools.unwrap_or_default() + &self.content + &fields.unwrap_or_default()
     }
+}
+
+/// The name and the rest of a tool or a call, which may be given with or without OpenAI's wrapping.
+pub(crate) fn function_of(wrapped: &Value) -> &Value {
+    wrapped.get("function").unwrap_or(wrapped)
+}
+
+/// A call's arguments, parsed if they are JSON text.
+pub(crate) fn arguments_of(function: &Value) -> Value {
+    match &function["arguments"] {
+        Value::Null => json!({}),
+        Value::String(text) if text.trim().is_empty() => json!({}),
+        Value::String(text) => serde_json::from_str(text).unwrap_or_else(|_| json!(text)),
+        parsed => parsed.clone(),
+    }
+}
+
+/// An id for the call that this text stands for. Mistral's templates take only nine letters or digits.
+pub fn call_id(text: &str) -> String {
+    blake3::hash(text.as_bytes()).to_hex()[..9].into()
 }
 
 /// Serialises a conversation together with what only its first message holds.

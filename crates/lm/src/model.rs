@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use async_trait::async_trait;
 
 use crate::{
-    Completion, Continuation, Error, Message, Meter, ModelInfo, ModelUsage, NextTokens, Prompt, Result, Reward,
-    RewardOptions, Sampling, Score, Stats, Tally, Token, TokenLogprobs,
+    Completion, Continuation, Error, Format, Message, Meter, ModelInfo, ModelUsage, NextTokens, Place, Prompt, Result,
+    Reward, RewardOptions, Sampling, Score, Stats, Tally, Token, TokenLogprobs,
 };
 
 /// A back end. [`Model`] documents each call. Dropping a returned future cancels its work.
@@ -52,10 +52,25 @@ pub trait LanguageModel: Send + Sync {
         Err(Error::Request(format!("{} has no value head", self.info().name)))
     }
 
-    /// See [`Model::starts_thinking`].
-    async fn starts_thinking(&self) -> Result<bool> {
-        let opening = self.encode(&vec![Message::new("user", "?")].into()).and_then(|tokens| self.decode(&tokens));
-        Ok(opening.is_ok_and(|text| text.trim_end().ends_with("<think>")))
+    /// See [`Model::format`].
+    async fn format(&self) -> Result<Arc<Format>> {
+        Ok(Arc::default())
+    }
+
+    /// Where the template leaves the model after these turns. [`Place::Unknown`] also says that the back end cannot
+    /// go on with a reply.
+    async fn opening(&self, _: &[Message]) -> Result<Place> {
+        Ok(Place::Unknown)
+    }
+
+    /// Whether it tokenises a conversation's data as text. If not, the marks in data must be [broken](crate::defused).
+    fn shields_data(&self) -> bool {
+        false
+    }
+
+    /// Whether it tells an [observer](Sampling::observer) of each token.
+    fn tells_tokens(&self) -> bool {
+        false
     }
 
     /// See [`Model::encode`].
@@ -96,6 +111,11 @@ impl Model {
     /// Which model this is.
     pub fn info(&self) -> ModelInfo {
         self.backend.info()
+    }
+
+    /// How its conversations are written.
+    pub async fn format(&self) -> Result<Arc<Format>> {
+        self.backend.format().await
     }
 
     /// What the back end has done so far, for all its callers.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::{Token, TokenLogprobs};
 
 /// A token that has just been chosen.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Chosen {
     /// Which of the request's completions it is in.
     pub sample: usize,
@@ -20,6 +20,10 @@ pub struct Chosen {
     pub top: Option<TokenLogprobs>,
     /// See [`Completion::entropies`].
     pub entropy: Option<f32>,
+    /// Whether it adds to [`Completion::thought`], and not to the text.
+    pub is_apart: bool,
+    /// The [spelt marks](Completion::spelt_marks) that it completes, by how many bytes before its end they begin.
+    pub spelt_marks: Vec<usize>,
 }
 
 /// Is called for each token on the engine's own thread, so it must be quick. `Break` ends the completion there.

@@ -13,6 +13,8 @@ use crate::{Continuation, Meter, Model, NextTokens, Prompt, Result, RewardOption
 #[allow(missing_docs, reason = "each holds its method's arguments")]
 pub enum Relayed {
     Info,
+    Format,
+    Opening(Prompt),
     Score(Prompt, Vec<Continuation>),
     Generate(Prompt, Box<Sampling>),
     NextTokenLogprobs(Prompt, NextTokens),
@@ -68,6 +70,8 @@ impl Model {
         let tally = Tally { meter: Some(meter.clone()), model: self.tally.model, sequences: Some(Arc::clone(&kept)) };
         let result = match call {
             Relayed::Info => json!(backend.info()),
+            Relayed::Format => json!(*backend.format().await?),
+            Relayed::Opening(prompt) => json!(self.opening(&prompt).await?),
             Relayed::Score(prompt, continuations) => json!(backend.score(prompt, continuations, &tally).await?),
             Relayed::Generate(prompt, sampling) => {
                 sampling.check()?;

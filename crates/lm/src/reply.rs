@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use crate::Token;
+use crate::{Place, Token};
 
 /// How likely a continuation is.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -63,6 +63,16 @@ pub enum FinishReason {
 pub struct Completion {
     /// The text before the first stop string, without special tokens.
     pub text: String,
+    /// What comes before `text`, with its marks: the thought before a constrained answer, or one that a server gave apart.
+    #[serde(default)]
+    pub thought: String,
+    /// Where its prompt ended.
+    #[serde(default)]
+    pub opening: Place,
+    /// The bytes of the [whole text](Self::whole_text) at which the model spelt a mark in letters, although it has a
+    /// token for that. These are text.
+    #[serde(default)]
+    pub spelt_marks: Vec<usize>,
     /// Why it ended.
     pub finish_reason: FinishReason,
     /// Every generated token, including those that spell the stop.
@@ -92,6 +102,9 @@ impl Completion {
     pub fn new(text: String, finish_reason: FinishReason, token_ids: Vec<Token>, token_logprobs: Vec<f32>) -> Self {
         Self {
             text,
+            thought: String::new(),
+            opening: Place::Unknown,
+            spelt_marks: Vec::new(),
             finish_reason,
             token_ids,
             logprob: total(&token_logprobs),
@@ -105,13 +118,41 @@ impl Completion {
         }
     }
 
+    /// One that has not begun.
+    pub(crate) fn empty() -> Self {
+        Self::new(String::new(), FinishReason::Step, Vec::new(), Vec::new())
+    }
+
+    /// Its `thought` and its `text`.
+    pub fn whole_text(&self) -> String {
+        [&*self.thought, &self.text].concat()
+    }
+
+    /// Whether the model or its constraint ended it, and no stop string or limit.
+    pub fn has_ended_by_itself(&self) -> bool {
+        self.finish_reason == FinishReason::Stop && self.stop.is_none()
+    }
+
     /// Ends the text before the first of these stop strings, if it has any.
     pub fn cut_at_stop(&mut self, stops: &[String]) {
-        if let Some((at, stop)) = stops.iter().filter_map(|stop| Some((self.text.find(stop)?, stop))).min() {
-            self.ending = self.text.split_off(at);
+        self.cut_at_stop_from(0, stops);
+    }
+
+    pub(crate) fn cut_at_stop_from(&mut self, start: usize, stops: &[String]) {
+        if let Some((at, stop)) = stops.iter().filter_map(|stop| Some((self.text[start..].find(stop)?, stop))).min() {
+            self.ending = self.text.split_off(start + at);
             self.stop = Some(stop.clone());
             self.finish_reason = FinishReason::Stop;
         }
+    }
+
+    /// Takes back a last token that spells nothing.
+    pub(crate) fn drop_last_token(&mut self) {
+        self.token_ids.pop();
+        self.token_logprobs.pop();
+        self.top_logprobs.pop();
+        self.entropies.pop();
+        self.logprob = total(&self.token_logprobs);
     }
 
     /// The log-probability for each token, by which completions of different lengths compare.

@@ -95,6 +95,14 @@ pub struct RewardOptions {
     /// Compare the likelihoods of these two texts, good first, instead of reading a head. With a marker, each
     /// must be one token.
     pub labels: Option<[String; 2]>,
+    /// In a chat, the most tokens that the model may think before labels without a marker. The default is
+    /// [`THINKING_TOKENS`](Self::THINKING_TOKENS).
+    pub thinking_tokens: Option<usize>,
+}
+
+impl RewardOptions {
+    /// How long a judge may think, unless it is told otherwise.
+    pub const THINKING_TOKENS: usize = 1024;
 }
 
 impl Prompt {
@@ -106,6 +114,23 @@ impl Prompt {
             Self::Continued(start, written) => Self::Continued(start, written.then(more)),
             start => Self::Continued(Box::new(start), more.clone()),
         }
+    }
+
+    /// The conversation that it is or goes on from.
+    fn messages(&self) -> Option<&[Message]> {
+        match self {
+            Self::Chat(messages) => Some(messages),
+            Self::Continued(start, _) => start.messages(),
+            Self::Text(_) | Self::Tokens(_) => None,
+        }
+    }
+
+    pub(crate) fn is_chat(&self) -> bool {
+        self.messages().is_some()
+    }
+
+    pub(crate) fn offers_tools(&self) -> bool {
+        self.messages().and_then(<[Message]>::first).is_some_and(|first| !first.tools.is_empty())
     }
 
     /// This prompt with a text behind it, which in a chat is the assistant's. Token ids cannot have one.

@@ -1,6 +1,7 @@
 //! How completions are drawn.
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use crate::{Error, Observer, Result, Token};
 
@@ -13,18 +14,31 @@ pub enum Constraint {
     /// A full match of this regular expression.
     Regex(String),
     /// A JSON value that is valid under this schema.
-    JsonSchema(serde_json::Value),
+    JsonSchema(Value),
+    /// An answer with calls, as the grammar from [`Calling::constraint`](crate::Calling::constraint).
+    Calls(String),
+}
+
+/// A schema as llguidance takes it. With one fixed layout the punctuation is forced, and a model cannot lose itself in
+/// white space.
+pub fn with_fixed_layout(schema: &Value) -> Value {
+    let mut schema = if schema == true { json!({}) } else { schema.clone() };
+    if let Some(keywords) = schema.as_object_mut() {
+        let layout = json!({"whitespace_flexible": false, "item_separator": ", ", "key_separator": ": "});
+        keywords.entry("x-guidance").or_insert(layout);
+    }
+    schema
 }
 
 impl Constraint {
-    /// The regular expression that allows the same texts, unless this is a schema.
+    /// The regular expression that allows the same texts, if there is one.
     pub fn as_regex(&self) -> Option<String> {
         match self {
             Self::Choices(choices) => {
                 Some(format!("({})", choices.iter().map(|choice| regex::escape(choice)).collect::<Vec<_>>().join("|")))
             }
             Self::Regex(pattern) => Some(pattern.clone()),
-            Self::JsonSchema(_) => None,
+            Self::JsonSchema(_) | Self::Calls(_) => None,
         }
     }
 }
@@ -55,7 +69,7 @@ pub struct Sampling {
     pub observer: Option<Observer>,
     /// The number of completions.
     pub n: usize,
-    /// A completion ends before the first of these.
+    /// A completion ends before the first of these. In a chat, those within a thought do not count.
     pub stop: Vec<String>,
     /// Tokens that end a completion, beside the model's own end-of-text tokens.
     pub stop_token_ids: Vec<Token>,
@@ -69,9 +83,12 @@ pub struct Sampling {
     pub keep_malformed: bool,
     /// Write one step: up to the first of these delimiters that has more than white space before it.
     pub step: Option<String>,
-    /// Let a reply begin with a `<think>` block of this many tokens, beside `max_tokens`. It is then closed for the
-    /// model. No stop string or step ends it.
+    /// Let a reply begin with a thought of this many tokens, beside `max_tokens`. It is then closed for the model, and
+    /// no step ends it. Without this, a thought counts towards `max_tokens`, or before a constrained answer may take as
+    /// many again.
     pub thinking_tokens: Option<usize>,
+    /// The most tokens in a thought and its answer together.
+    pub total_tokens: Option<usize>,
 }
 
 impl Default for Sampling {
@@ -95,6 +112,7 @@ impl Default for Sampling {
             keep_malformed: false,
             step: None,
             thinking_tokens: None,
+            total_tokens: None,
         }
     }
 }
@@ -136,14 +154,14 @@ impl Sampling {
             format!("top_logprobs is {}, and the limit is {MAX_TOP_LOGPROBS}", self.top_logprobs)
         } else if self.top_k == Some(0) {
             "top_k must be at least 1; leave it out for no limit".into()
-        } else if self.n == 0 || self.max_tokens == 0 {
+        } else if self.n == 0 || self.max_tokens == 0 || self.total_tokens == Some(0) {
             "n and max_tokens must be at least 1".into()
         } else if self.n > MAX_REPLIES {
             format!("n is {}, and the limit is {MAX_REPLIES}", self.n)
         } else if self.stop.iter().chain(&self.step).any(String::is_empty) {
             "a stop string cannot be empty".into()
-        } else if (self.step.is_some() || self.thinking_tokens.is_some()) && self.constraint.is_some() {
-            "a constrained reply cannot be written in steps, or have thinking_tokens".into()
+        } else if self.step.is_some() && self.constraint.is_some() {
+            "a constrained reply cannot be written in steps".into()
         } else if self.constraint == Some(Constraint::Choices(Vec::new())) {
             "choices cannot be empty".into()
         } else {

@@ -53,7 +53,9 @@ fn derive_seed(seed: u64, sample: usize, round: usize) -> u64 {
 
 pub(crate) fn joined(first: Completion, second: Completion) -> Completion {
     let is_empty = first.text.is_empty() && first.ending.is_empty() && first.token_ids.is_empty();
+    let shift = first.text.len() + first.ending.len();
     Completion {
+        spelt_marks: first.spelt_marks.into_iter().chain(second.spelt_marks.iter().map(|at| at + shift)).collect(),
         author: second.author.filter(|_| is_empty || first.author == second.author),
         text: [first.text, first.ending, second.text].concat(),
         token_ids: [first.token_ids, second.token_ids].concat(),

@@ -11,11 +11,15 @@ use futures::{FutureExt, StreamExt};
 use crate::{Chosen, Completion, Model, Observer, Prompt, Result, Sampling};
 
 /// The next piece of one completion. The texts of its pieces add up to its text.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Piece {
     /// Which of the request's completions it is of.
     pub sample: usize,
+    /// More of its [`thought`](Completion::thought), which comes before any text.
+    pub thought: String,
+    /// Those of its [`spelt_marks`](Completion::spelt_marks) that are newly known.
+    pub spelt_marks: Vec<usize>,
     /// Whole characters, and none that may yet turn out to begin a stop string.
     pub text: String,
     /// The token that was chosen. The last piece has none.
@@ -47,11 +51,15 @@ struct Outgoing {
     bytes: Vec<u8>,
     held: String,
     sent_bytes: usize,
+    received_bytes: usize,
 }
 
 impl Outgoing {
     fn release(&mut self, bytes: &[u8], stops: &[String]) -> String {
         self.bytes.extend(bytes);
+        self.received_bytes += bytes.len();
+        // A stop string after which the model goes on did not count.
+        let passed = stops.iter().filter_map(|stop| Some(self.held.rfind(stop)? + stop.len())).max().unwrap_or(0);
         let is_unfinished = |tail: &&[u8]| str::from_utf8(tail).is_err_and(|error| error.error_len().is_none());
         let unfinished =
             self.bytes.utf8_chunks().last().map(|chunk| chunk.invalid()).filter(is_unfinished).map_or(0, <[u8]>::len);
@@ -62,10 +70,14 @@ impl Outgoing {
             .held
             .char_indices()
             .map(|(at, _)| at)
-            .find(|&at| may_stop(&self.held[at..]))
+            .find(|&at| at >= passed && may_stop(&self.held[at..]))
             .unwrap_or(self.held.len());
         self.sent_bytes += end;
         self.held.drain(..end).collect()
+    }
+
+    fn rest_of(&self, whole: &str) -> String {
+        whole.get(self.sent_bytes..).unwrap_or_default().into()
     }
 }
 
@@ -85,7 +97,8 @@ impl Model {
         }));
         let stops: Vec<_> = sampling.stop.iter().chain(&sampling.step).cloned().collect();
         let model = self.clone();
-        let mut outgoing = vec![Outgoing::default(); sampling.n];
+        let mut texts = vec![Outgoing::default(); sampling.n];
+        let mut thoughts = texts.clone();
         let work = async move {
             let _ = sender.unbounded_send(Event::Done(model.generate(prompt, &sampling).await));
             sender.close_channel();
@@ -94,14 +107,22 @@ impl Model {
         let pieces = events.map(move |event| match event {
             Event::Chosen(chosen) => {
                 let sample = chosen.sample;
-                let text = outgoing[chosen.sample].release(&chosen.bytes, &stops);
-                vec![Ok(Piece { sample, text, chosen: Some(chosen), completion: None })]
+                let mut piece = Piece { sample, ..Piece::default() };
+                if chosen.is_apart {
+                    piece.thought = thoughts[sample].release(&chosen.bytes, &[]);
+                } else {
+                    piece.text = texts[sample].release(&chosen.bytes, &stops);
+                }
+                let end = thoughts[sample].received_bytes + texts[sample].received_bytes;
+                piece.spelt_marks = chosen.spelt_marks.iter().map(|before| end.saturating_sub(*before)).collect();
+                vec![Ok(Piece { chosen: Some(chosen), ..piece })]
             }
             Event::Done(Err(error)) => vec![Err(error)],
             Event::Done(Ok(completions)) => {
                 let last_piece = |(sample, completion): (usize, Completion)| {
-                    let text = completion.text.get(outgoing[sample].sent_bytes..).unwrap_or_default().to_owned();
-                    Ok(Piece { sample, text, chosen: None, completion: Some(completion) })
+                    let thought = thoughts[sample].rest_of(&completion.thought);
+                    let text = texts[sample].rest_of(&completion.text);
+                    Ok(Piece { sample, thought, text, completion: Some(completion), ..Piece::default() })
                 };
                 completions.into_iter().enumerate().map(last_piece).collect()
             }
@@ -121,8 +142,10 @@ mod tests {
         fn what_is_released_is_the_start_of_the_final_text(text in "[abé€]{0,20}", stop in "[abé]{1,3}", size in 1..4usize) {
             let mut outgoing = Outgoing::default();
             let stops = [stop];
-            let released: String = text.as_bytes().chunks(size).map(|bytes| outgoing.release(bytes, &stops)).collect();
             let whole = text.split(&stops[0]).next().unwrap();
+            // The model's last token is the one that completes the stop string.
+            let tokens = text.as_bytes().chunks(size).take((whole.len() + stops[0].len()).div_ceil(size));
+            let released: String = tokens.map(|bytes| outgoing.release(bytes, &stops)).collect();
             prop_assert!(whole.starts_with(&released) && whole.len() - released.len() < stops[0].len());
         }
     }

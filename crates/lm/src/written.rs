@@ -57,7 +57,7 @@ impl Completion {
     /// This reply as something to go on from.
     pub fn written(&self) -> Written {
         Written {
-            text: [&*self.text, &self.ending].concat(),
+            text: [&*self.thought, &self.text, &self.ending].concat(),
             token_ids: self.token_ids.clone(),
             healed_tokens: self.healed_tokens,
             author: self.author,

@@ -100,6 +100,12 @@ impl Http {
         }
     }
 
+    /// Posts `body` without trying again. `None` if that fails in any way.
+    pub(crate) async fn once(&self, path: &str, body: &Value) -> Option<Value> {
+        let _place = self.room.acquire().await;
+        self.send(path, Some(body)).await.ok()
+    }
+
     async fn send(&self, path: &str, body: Option<&Value>) -> Result<Value, Failure> {
         let url = format!("{}{path}", self.root);
         let mut request = body.map_or_else(|| self.client.get(&url), |body| self.client.post(&url).json(body));

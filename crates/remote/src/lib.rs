@@ -8,6 +8,7 @@ mod constraint;
 mod dialect;
 mod http;
 mod ollama;
+mod openings;
 mod own;
 mod plain;
 mod server;

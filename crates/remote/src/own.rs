@@ -4,8 +4,8 @@ use std::sync::{Arc, LazyLock, mpsc};
 
 use async_trait::async_trait;
 use branchwise_lm::{
-    Completion, Continuation, Error, LanguageModel, ModelInfo, NextTokens, Prompt, Relayed, RelayedAnswer, Result,
-    Reward, RewardOptions, Sampling, Score, Stats, Tally, Token, TokenLogprobs,
+    Completion, Continuation, Error, Format, LanguageModel, Message, ModelInfo, NextTokens, Place, Prompt, Relayed,
+    RelayedAnswer, Result, Reward, RewardOptions, Sampling, Score, Stats, Tally, Token, TokenLogprobs,
 };
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -15,6 +15,7 @@ use tokio::runtime::{Builder, Runtime};
 
 use crate::ServerSettings;
 use crate::http::Http;
+use crate::openings::Openings;
 
 /// The `owned_by` of our own server's models.
 pub const OWNER: &str = "branchwise";
@@ -30,6 +31,8 @@ pub(crate) struct Own {
     /// Its connections belong to `SIDE`.
     side: Arc<Http>,
     info: ModelInfo,
+    format: Arc<Format>,
+    openings: Openings,
     template_variables: Map<String, Value>,
     stats: Mutex<Stats>,
 }
@@ -46,7 +49,16 @@ impl Own {
         info.chat &= settings.chat;
         info.context_tokens = info.context_tokens.min(settings.context_tokens.unwrap_or(usize::MAX));
         let (side, template_variables) = (Arc::new(Http::new(settings)?), settings.chat_template_kwargs.clone());
-        Ok(Self { http, side, info, template_variables, stats: Mutex::default() })
+        let format = Arc::new(ask(&http, &Relayed::Format).await?.result);
+        Ok(Self {
+            http,
+            side,
+            info,
+            format,
+            openings: Openings::default(),
+            template_variables,
+            stats: Mutex::default(),
+        })
     }
 
     async fn call<T: DeserializeOwned>(&self, call: Relayed, tally: &Tally) -> Result<T> {
@@ -105,6 +117,21 @@ impl LanguageModel for Own {
 
     async fn value(&self, prompt: Prompt, tally: &Tally) -> Result<f64> {
         self.call(Relayed::Value(self.with_variables(prompt)), tally).await
+    }
+
+    async fn format(&self) -> Result<Arc<Format>> {
+        Ok(self.format.clone())
+    }
+
+    async fn opening(&self, turns: &[Message]) -> Result<Place> {
+        let relay = async |short: Vec<Message>| {
+            Ok(ask(&self.http, &Relayed::Opening(self.with_variables(short.into()))).await?.result)
+        };
+        self.openings.of(turns, relay).await
+    }
+
+    fn shields_data(&self) -> bool {
+        true
     }
 
     fn encode(&self, prompt: &Prompt) -> Result<Vec<Token>> {

@@ -2,7 +2,9 @@
 
 use std::sync::Once;
 
-use branchwise_lm::{Completion, Constraint, Error, FinishReason, Message, Prompt, Result, Sampling, Token};
+use branchwise_lm::{
+    CallForm, Completion, Constraint, Error, FinishReason, Message, Prompt, Result, Sampling, Token, defused,
+};
 use serde_json::{Value, json};
 
 use crate::dialect::Call;
@@ -67,6 +69,15 @@ pub(crate) fn add_penalties(body: &mut Value, sampling: &Sampling) {
     penalties.into_iter().filter(|penalty| penalty.1 != 0.0).for_each(|(name, value)| body[name] = value.into());
 }
 
+/// For a server that would tokenise the marks in a tool's result as marks.
+pub(crate) fn with_data_defused(messages: &[Message]) -> Vec<Message> {
+    let mut messages = messages.to_vec();
+    for result in messages.iter_mut().filter(|message| message.role == "tool") {
+        result.content = defused(&result.content);
+    }
+    messages
+}
+
 /// The call for one completion.
 pub(crate) fn generate(prompt: &Prompt, sampling: &Sampling, seed: u32, is_reasoning: bool) -> Result<Call<Reply>> {
     if sampling.top_k.is_some() || sampling.ignore_eos || !sampling.stop_token_ids.is_empty() {
@@ -92,7 +103,7 @@ pub(crate) fn generate(prompt: &Prompt, sampling: &Sampling, seed: u32, is_reaso
                 TOLD.call_once(|| tracing::warn!("OpenAI's reasoning models always sample, at their own temperature"));
                 body = json!({"max_completion_tokens": sampling.max_tokens, "seed": seed});
             }
-            for (key, value) in Message::for_server(messages).as_object().into_iter().flatten() {
+            for (key, value) in Message::for_server(&with_data_defused(messages)).as_object().into_iter().flatten() {
                 body[key] = value.clone();
             }
             "/v1/chat/completions"
@@ -161,8 +172,8 @@ fn read(reply: &Value) -> Option<Reply> {
         _ => return None,
     };
     // The server has taken the calls out of the text. They go back in, in the commonest form.
-    for call in message["tool_calls"].as_array().into_iter().flatten() {
-        text.extend(["<tool_call>", &call["function"].to_string(), "</tool_call>"]);
+    if let Some(calls) = message["tool_calls"].as_array().filter(|calls| !calls.is_empty()) {
+        text += &CallForm::Json.write(calls);
     }
     Some(Reply::new(&text, message["reasoning_content"].as_str().or(message["reasoning"].as_str()), reason))
 }

@@ -161,7 +161,11 @@ async fn choose<'a>(request: &str, candidates: &[&'a Document], model: &Model) -
     }
     // A small model favours some names and places whatever is asked, so only what the request changes counts.
     let lines: Vec<_> = distinct.iter().map(|document| format!("{}\n", document.label())).collect();
-    let score = |request| model.score(model.conversation(vec![Message::new("user", question(request))]), lines.clone());
+    let score = async |request| {
+        // Two different thoughts would hide that change.
+        let prompt = model.before_answer(model.conversation(vec![Message::new("user", question(request))]), 0).await?;
+        model.score(prompt, lines.clone()).await
+    };
     let (asked, unasked) = futures::future::try_join(score(request), score("(none yet)")).await?;
     let worth = |at: usize| (at, (asked[at].logprob - unasked[at].logprob - RANK_WEIGHT * (at as f64).ln_1p()) as f32);
     Ok(distinct[best((0..distinct.len()).map(worth), 1)[0].0])

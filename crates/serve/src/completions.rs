@@ -24,7 +24,7 @@ struct Request {
     prompt: Several<Given>,
     echo: Option<bool>,
     logprobs: Option<usize>,
-    suffix: Option<String>,
+    add_special_tokens: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -54,9 +54,9 @@ struct Unsent {
 }
 
 pub(crate) async fn complete(State(service): Shared, body: Body) -> Result<Response> {
-    let Request { prompt, echo, logprobs, suffix } = body.read()?;
-    if suffix.is_some_and(|suffix| !suffix.is_empty()) {
-        return Err(Fault::of("suffix", "this is not supported"));
+    let Request { prompt, echo, logprobs, add_special_tokens } = body.read()?;
+    if add_special_tokens == Some(false) {
+        return Err(Fault::of("add_special_tokens", "this is not supported: send token ids"));
     }
     let wishes = Arc::new(Wishes::read(&body, &service, DEFAULT_TOKENS, logprobs)?);
     let prompts = prompt.into_vec();
@@ -90,6 +90,9 @@ async fn choices(
         let (score, likeliest) = model.prompt_logprobs(writing.tokens.clone(), top).await?;
         start.columns.push(&model, writing.tokens[0], None, top)?;
         start.columns.extend(&model, &rated(&score.token_ids, &score.token_logprobs, likeliest), top)?;
+        // A start token, and the space that SentencePiece puts before a text, are not in the text.
+        let added = start.columns.offset.saturating_sub(text.chars().count());
+        start.columns.text_offset.iter_mut().for_each(|offset| *offset = offset.saturating_sub(added));
     }
     start.columns.offset = text.chars().count();
     start.text = if echoes { text } else { String::new() };

@@ -1,12 +1,15 @@
 //! A model and its searches behind OpenAI's API.
 //!
-//! A request passes the `guard`, takes its place in the `queue`, and becomes a `writing`, whose pieces `chat` and
-//! `completions` put into their own forms. Dropping a request's future or its stream cancels its work.
+//! A request passes the `guard`, takes its place in the `queue`, and becomes a `writing`, whose pieces
+//! `completions`, `chat` and `responses` put into their own forms. The last two share `conversation`.
+//! Dropping a request's future or its stream cancels its work.
 
 mod chat;
 mod completions;
+mod conversation;
 mod embeddings;
 mod fault;
+mod forms;
 mod guard;
 mod listener;
 mod metrics;
@@ -16,8 +19,12 @@ mod plan;
 mod queue;
 mod request;
 mod response;
+mod responses;
 mod searching;
 mod service;
+mod tools;
+mod unsupported;
+mod voting;
 mod writing;
 
 use self::fault::{Fault, Result};

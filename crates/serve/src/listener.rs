@@ -20,7 +20,7 @@ use crate::fault::{Fault, Result, json_response};
 use crate::metrics::Metrics;
 use crate::queue::{Body, Queue};
 use crate::service::{Service, Shared};
-use crate::{Limits, Offer, chat, completions, embeddings, guard, monitoring, response};
+use crate::{Limits, Offer, chat, completions, embeddings, guard, monitoring, response, responses};
 
 /// An address that is being listened on.
 pub struct Listener {
@@ -61,6 +61,7 @@ impl Listener {
             .route("/v1/models/{*name}", get(one_model))
             .route("/v1/completions", post(completions::complete))
             .route("/v1/chat/completions", post(chat::complete))
+            .route("/v1/responses", post(responses::respond))
             .route("/v1/embeddings", post(embeddings::embed))
             .route(RELAY_PATH, post(relay))
             .route("/health", get(health))

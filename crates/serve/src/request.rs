@@ -1,13 +1,13 @@
-//! The fields that completions and chats share. One that cannot be honoured is refused, and an unknown one ignored.
+//! The fields that all kinds of completion share. One that cannot be honoured is refused, and an unknown one ignored.
 
 use branchwise_input::Table;
 use branchwise_lm::{Constraint, Sampling, SamplingKeys, Token};
 use serde::Deserialize;
-use serde_json::{Value, json};
 
+use crate::forms::Forms;
 use crate::plan::Plan;
 use crate::queue::Body;
-use crate::{Fault, Result, Service};
+use crate::{Fault, Result, Service, unsupported};
 
 const MAX_STOPS: usize = 64;
 
@@ -38,26 +38,13 @@ struct Common {
     stop: Option<Several<String>>,
     stop_token_ids: Option<Vec<Token>>,
     ignore_eos: Option<bool>,
-    response_format: Option<Format>,
+    thinking_tokens: Option<usize>,
+    /// As vLLM calls it.
+    thinking_token_budget: Option<usize>,
     stream: Option<bool>,
     stream_options: Option<StreamOptions>,
     search: Option<Table>,
-    logit_bias: Option<Table>,
-    min_tokens: Option<usize>,
     best_of: Option<usize>,
-}
-
-#[derive(Deserialize)]
-#[serde(tag = "type", rename_all = "snake_case")]
-enum Format {
-    Text,
-    JsonObject,
-    JsonSchema { json_schema: NamedSchema },
-}
-
-#[derive(Deserialize)]
-struct NamedSchema {
-    schema: Value,
 }
 
 #[derive(Deserialize)]
@@ -82,15 +69,12 @@ impl Common {
     fn wishes(
         self,
         mut shaping: SamplingKeys,
+        constraint: Option<Constraint>,
         service: &Service,
         default_tokens: usize,
         logprobs: Option<usize>,
     ) -> Result<Wishes> {
-        if self.logit_bias.as_ref().is_some_and(|bias| !bias.is_empty()) {
-            return Err(Fault::of("logit_bias", "this is not supported"));
-        } else if self.min_tokens > Some(0) {
-            return Err(Fault::of("min_tokens", "this is not supported; `ignore_eos` is"));
-        } else if self.best_of > Some(self.n.unwrap_or(1)) {
+        if self.best_of > Some(self.n.unwrap_or(1)) {
             return Err(Fault::of("best_of", r#"use "search": {"algorithm": "best_of_n", "iterations": N}"#));
         }
         let mut sampling = Sampling::default();
@@ -108,11 +92,8 @@ impl Common {
         sampling.stop_token_ids = self.stop_token_ids.unwrap_or_default();
         sampling.ignore_eos = self.ignore_eos.unwrap_or(false);
         sampling.top_logprobs = logprobs.unwrap_or(0);
-        sampling.constraint = match self.response_format {
-            None | Some(Format::Text) => None,
-            Some(Format::JsonObject) => Some(Constraint::JsonSchema(json!({"type": "object"}))),
-            Some(Format::JsonSchema { json_schema }) => Some(Constraint::JsonSchema(json_schema.schema)),
-        };
+        sampling.constraint = constraint;
+        sampling.thinking_tokens = self.thinking_tokens.or(self.thinking_token_budget);
         sampling.check()?;
         if sampling.stop.len().max(sampling.stop_token_ids.len()) > MAX_STOPS {
             return Err(Fault::of("stop", format!("the limit is {MAX_STOPS}")));
@@ -150,7 +131,9 @@ fn algorithm_in<'a>(asked: &'a str, served: &str) -> Result<Option<&'a str>> {
 impl Wishes {
     /// `default_tokens` is for a request without a limit, and `logprobs` how many of the likeliest tokens it wants.
     pub(crate) fn read(body: &Body, service: &Service, default_tokens: usize, logprobs: Option<usize>) -> Result<Self> {
-        body.read::<Common>()?.wishes(body.read()?, service, default_tokens, logprobs)
+        let common: Common = body.read()?;
+        unsupported::check(&body.read()?)?;
+        common.wishes(body.read()?, body.read::<Forms>()?.constraint()?, service, default_tokens, logprobs)
     }
 
     /// The places in the queue that one prompt takes.

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use branchwise_input::to_table;
-use branchwise_lm::{Completion, Message, Model, Prompt, Sampling};
+use branchwise_lm::{Completion, Constraint, Message, Model, Prompt, Reader, Sampling};
 use branchwise_search::HookError;
-use branchwise_task::answers::{Grader, Reader, Reply, last_box};
+use branchwise_task::answers::Reply;
 use branchwise_task::reply::{self, Draft, Replying, Request};
 use branchwise_task::rewards::{Rewards, Words};
 use branchwise_task::{Attempt, MAIN_MODEL};
@@ -20,7 +20,8 @@ use tokio::sync::Semaphore;
 
 use crate::plan::Plan;
 use crate::request::Wishes;
-use crate::writing::{Part, Writing, finish_reason};
+use crate::voting::{answer_in, structured_answer};
+use crate::writing::{Part, Writing, finish_reason, rated};
 use crate::{Result, Service};
 
 const JUDGE: &str = "judge";
@@ -53,6 +54,7 @@ async fn search(plan: &Plan, service: &Service, writing: &Writing, mut sampling:
         request: Served {
             writing,
             plan,
+            constraint: sampling.constraint.clone(),
             judge,
             prompt_text: if judge.is_some() { writing.model.decode(&writing.tokens)? } else { String::new() },
             room: Semaphore::new(plan.width),
@@ -60,7 +62,7 @@ async fn search(plan: &Plan, service: &Service, writing: &Writing, mut sampling:
         },
         sampling,
         limits_whole_reply: true,
-        starts_thinking: writing.starts_thinking,
+        starts_thinking: writing.opening.is_thought(),
         scorer: rewards.scorer(&attempt)?,
     };
     let outcome = attempt.search(&problem).await?;
@@ -74,7 +76,9 @@ async fn search(plan: &Plan, service: &Service, writing: &Writing, mut sampling:
     let search = json!({"algorithm": plan.settings.algorithm.name(), "answer": reply.answer, "votes": votes,
         "stop": outcome.stop, "iterations": outcome.iterations, "tokens_distinct": writing.meter.usage().tokens_distinct});
     let finish = reply.finish.map(finish_reason);
-    Ok(Part { text: reply.text, finish, search: Some(search), usage: writing.usage(), ..Part::default() })
+    let ids = &reply.written.token_ids;
+    let tokens = rated(ids, &vec![0.0; ids.len()], Vec::new());
+    Ok(Part { text: reply.text, tokens, finish, search: Some(search), usage: writing.usage(), ..Part::default() })
 }
 
 /// The draft, written greedily to its end if a budget ended the search first.
@@ -92,6 +96,7 @@ async fn finished(problem: &Replying<'_, Served<'_>>, draft: &Draft) -> Result<D
 struct Served<'a> {
     writing: &'a Writing,
     plan: &'a Plan,
+    constraint: Option<Constraint>,
     judge: Option<&'a Model>,
     /// As a judge reads it, unless it is a chat.
     prompt_text: String,
@@ -131,37 +136,18 @@ impl Request for Served<'_> {
     }
 
     fn answer(&self, reply: Reply<'_>) -> Option<String> {
-        answer_in(reply, self.plan.grader, !matches!(self.writing.prompt, Prompt::Chat(_)))
-    }
-}
-
-/// Without a grader, the kind of answer is the first that the reply states, or else its last number, or its words.
-fn answer_in(reply: Reply<'_>, grader: Option<Grader>, runs_on: bool) -> Option<String> {
-    let reader = |grader| Reader { grader, extract: None, runs_on };
-    if let Some(grader) = grader.or(last_box(reply.said()).map(|_| Grader::Math)) {
-        return reader(grader).answer(reply);
-    }
-    let kinds = [Grader::Choice, Grader::Number, Grader::Exact].map(reader);
-    let stated = kinds.into_iter().filter(|reader| reader.has_stated(reply));
-    stated.chain([Grader::Number, Grader::Exact].map(reader)).find_map(|reader| reader.answer(reply))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_kind_of_answer_is_the_one_that_the_reply_states() {
-        let cases = [
-            ("Of 4 options, the answer is (B).", "B"),
-            ("The answer is 1,200 in 3 days.", "1200"),
-            (r"So $\boxed{x + 1}$.", "x + 1"),
-            ("3 + 4 = 7", "7"),
-            ("Paris.", "paris"),
-        ];
-        for (text, wanted) in cases {
-            assert_eq!(answer_in(Reply::whole(text), None, false).as_deref(), Some(wanted), "{text}");
+        let Writing { opening, tools, prompt, .. } = self.writing;
+        let reader = Reader { opening: *opening, tools: (!tools.is_empty()).then_some(tools), spelt_marks: &[] };
+        let said = reader.read(reply.text);
+        let is_structured = self.constraint.is_some() || !said.calls.is_empty();
+        if said.has_broken_call || reply.is_cut && is_structured {
+            return None;
         }
-        assert_eq!(answer_in(Reply::whole("Paris."), Some(Grader::Number), false), None);
+        let whole = structured_answer(&said, self.constraint.as_ref());
+        match self.plan.grader {
+            None if whole.is_some() => whole,
+            _ if !said.calls.is_empty() => whole,
+            grader => answer_in(reply, grader, !matches!(prompt, Prompt::Chat(_))),
+        }
     }
 }

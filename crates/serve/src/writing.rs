@@ -1,6 +1,6 @@
 //! The replies to one prompt, as pieces: token by token for a stream, and otherwise one for each reply.
 
-use branchwise_lm::{Completion, FinishReason, Meter, Model, Piece, Prompt, Sampling, Token, TokenLogprobs};
+use branchwise_lm::{Completion, FinishReason, Meter, Model, Piece, Place, Prompt, Sampling, Token, TokenLogprobs};
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use serde_json::Value;
@@ -23,6 +23,8 @@ pub(crate) struct Rated {
 pub(crate) struct Part {
     pub(crate) sample: usize,
     pub(crate) text: String,
+    /// See [`Completion::spelt_marks`].
+    pub(crate) spelt_marks: Vec<usize>,
     pub(crate) tokens: Vec<Rated>,
     /// In its last piece, `stop` or `length`.
     pub(crate) finish: Option<&'static str>,
@@ -37,6 +39,8 @@ pub(crate) struct Usage {
     pub(crate) prompt: u64,
     pub(crate) cached: u64,
     pub(crate) completion: u64,
+    /// Those of the completion that are thinking.
+    pub(crate) reasoning: u64,
 }
 
 /// A prompt that fits the model's context.
@@ -46,8 +50,10 @@ pub(crate) struct Writing {
     /// Its requests count on `meter`.
     pub(crate) model: Model,
     pub(crate) meter: Meter,
-    /// Whether it opens a thought.
-    pub(crate) starts_thinking: bool,
+    /// Where a conversation leaves the model.
+    pub(crate) opening: Place,
+    /// The tools that a conversation offers.
+    pub(crate) tools: Vec<Value>,
     /// The tokens that can follow it.
     room: usize,
 }
@@ -78,19 +84,30 @@ impl Writing {
         if tokens.len() + wishes.sampling.max_tokens.min(1) > context {
             return Err(too_long(&tokens.len().to_string()));
         }
-        Ok(Self { room: context - tokens.len(), prompt, tokens, model, meter, starts_thinking: false })
+        Ok(Self {
+            room: context - tokens.len(),
+            prompt,
+            tokens,
+            model,
+            meter,
+            opening: Place::Start,
+            tools: Vec::new(),
+        })
     }
 
-    /// With no more tokens than the context has room for.
+    /// With no more tokens than the context has room for. As in OpenAI's API, the limit includes a thought.
     pub(crate) fn fitted(&self, sampling: &Sampling) -> Sampling {
         let mut sampling = sampling.clone();
         sampling.max_tokens = sampling.max_tokens.min(self.room);
+        sampling.total_tokens = Some(sampling.max_tokens);
         sampling
     }
 
     pub(crate) fn parts(self, sampling: Sampling, streams: bool) -> Result<BoxStream<'static, Result<Part>>> {
-        // A constraint needs the text, to heal the border.
-        let prompt = if sampling.constraint.is_some() { self.prompt.clone() } else { self.tokens.clone().into() };
+        // Where a thought and its answer differ, the conversation tells which is which. A constraint heals the border.
+        let has_rules =
+            sampling.constraint.is_some() || sampling.thinking_tokens.is_some() || !sampling.stop.is_empty();
+        let prompt = if has_rules { self.prompt.clone() } else { self.tokens.clone().into() };
         let n = sampling.n;
         let mut ended = 0;
         let pieces = if streams && sampling.max_tokens > 0 {
@@ -120,24 +137,25 @@ impl Writing {
     pub(crate) fn usage(&self) -> Usage {
         let prompt = self.tokens.len() as u64;
         let cached = self.meter.first_cache_miss().map_or(prompt, |position| prompt.min(position as u64));
-        Usage { prompt, cached, completion: self.meter.usage().tokens_generated }
+        Usage { prompt, cached, completion: self.meter.usage().tokens_generated, reasoning: 0 }
     }
 }
 
-fn of_piece(Piece { sample, text, chosen, completion, .. }: Piece) -> Part {
+fn of_piece(Piece { sample, thought, text, spelt_marks, chosen, completion, .. }: Piece) -> Part {
     let tokens = chosen.map(|chosen| Rated {
         token: chosen.token,
         logprob: chosen.logprob,
         top: chosen.top.unwrap_or_default(),
     });
     let finish = completion.map(|completion| finish_reason(completion.finish_reason));
-    Part { sample, text, tokens: Vec::from_iter(tokens), finish, ..Part::default() }
+    Part { sample, text: thought + &text, spelt_marks, tokens: Vec::from_iter(tokens), finish, ..Part::default() }
 }
 
 fn of_completion((sample, completion): (usize, Completion)) -> Part {
+    let text = completion.whole_text();
     let tokens = rated(&completion.token_ids, &completion.token_logprobs, completion.top_logprobs);
     let finish = Some(finish_reason(completion.finish_reason));
-    Part { sample, text: completion.text, tokens, finish, ..Part::default() }
+    Part { sample, text, spelt_marks: completion.spelt_marks, tokens, finish, ..Part::default() }
 }
 
 pub(crate) fn rated(tokens: &[Token], logprobs: &[f32], tops: Vec<TokenLogprobs>) -> Vec<Rated> {

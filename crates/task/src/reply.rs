@@ -105,7 +105,7 @@ impl From<Completion> for Move {
             written: completion.written(),
             mean_logprob: Some(completion.mean_logprob()),
             finish: completion.finish_reason,
-            text: completion.text,
+            text: completion.whole_text(),
         }
     }
 }
@@ -141,6 +141,7 @@ impl<R: Request> Replying<'_, R> {
         let mut sampling = self.sampling.clone();
         if self.limits_whole_reply {
             sampling.max_tokens -= draft.written.token_ids.len();
+            sampling.total_tokens = Some(sampling.max_tokens);
         }
         (self.request.prompt(true).then(&draft.written), sampling)
     }

@@ -62,6 +62,7 @@ def agent(
     replans: int = AGENT["replans"],
     prompt_tokens: int = AGENT["prompt_tokens"],
     reply_tokens: int = AGENT["reply_tokens"],
+    thinking_tokens: int = AGENT["thinking_tokens"],
     tools: Sequence[str] | None = None,
     follows: Mapping[str, Sequence[str]] | None = None,
     workers: Mapping[str, Worker] | None = None,
@@ -100,6 +101,7 @@ def agent(
         replans: How often a plan may be made again.
         prompt_tokens: The most tokens in a prompt. Old steps are compacted to fit.
         reply_tokens: The most tokens in a proposal.
+        thinking_tokens: The most tokens that the model may think before one. Its thought is then closed for it.
         tools: The names of the tools on offer. "A_and_B" fuses two. The default is all.
         follows: For a tool, or for "start", the tools that may come next.
         workers: For the strategy "supervisor", its workers by name.

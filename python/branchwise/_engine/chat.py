@@ -31,7 +31,11 @@ class Chat:
 
         The calls are not checked against their tools. A malformed one stays in the content.
         """
-        return dict(json.loads(_native.read_reply(str(reply), self._definitions())))
+        if isinstance(reply, Completion):
+            message = _native.read_reply(reply.thought + reply.text, self._definitions(), reply._reading)
+        else:
+            message = _native.read_reply(valid_text(str(reply)), self._definitions(), None)
+        return dict(json.loads(message))
 
     def _definitions(self) -> str:
         return valid_text(to_json([_definition(tool) for tool in self.tools]))

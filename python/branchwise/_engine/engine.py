@@ -161,14 +161,19 @@ class Engine(_Handle):
         return requests.next_token_logprobs(self._model, prompt, top_k, token_ids).wait()
 
     def reward(
-        self, prompt: Prompt, *, marker: str | None = None, labels: tuple[str, str] | None = None
+        self,
+        prompt: Prompt,
+        *,
+        marker: str | None = None,
+        labels: tuple[str, str] | None = None,
+        thinking_tokens: int | None = None,
     ) -> list[Reward]:
         """A reward model's verdicts: one at the end of the prompt, or one at each `marker`.
 
         With `labels` (good, bad), a language model's likelihoods of these two texts are compared instead. In a chat
-        they stand in the assistant's turn.
+        they stand as the assistant's answer, after a thought of at most `thinking_tokens`, or 1,024, if it thinks.
         """
-        return requests.reward(self._model, prompt, marker, labels).wait()
+        return requests.reward(self._model, prompt, marker, labels, thinking_tokens).wait()
 
     def value(self, prompt: Prompt) -> float:
         """What the value head makes of the prompt. A prompt that is cached needs no forward pass."""
@@ -247,10 +252,15 @@ class AsyncModel(_Handle):
         return await requests.next_token_logprobs(self._model, prompt, top_k, token_ids).result()
 
     async def reward(
-        self, prompt: Prompt, *, marker: str | None = None, labels: tuple[str, str] | None = None
+        self,
+        prompt: Prompt,
+        *,
+        marker: str | None = None,
+        labels: tuple[str, str] | None = None,
+        thinking_tokens: int | None = None,
     ) -> list[Reward]:
         """See `Engine.reward`."""
-        return await requests.reward(self._model, prompt, marker, labels).result()
+        return await requests.reward(self._model, prompt, marker, labels, thinking_tokens).result()
 
     async def value(self, prompt: Prompt) -> float:
         """See `Engine.value`."""

@@ -36,6 +36,8 @@ class Completion:
         stop: The stop string or the step's delimiter that ended it, if one did.
         top_logprobs: If asked for, the likeliest tokens at each place. There are none where a token was forced.
         entropies: If asked for, the entropy at each place, in nats. Both are the model's own too.
+        thought: What the model wrote before `text`, with its marks: its thought before a constrained answer, or one
+            that a server gave apart. Any other thought is in `text`. `Chat.read` takes both apart.
     """
 
     text: str
@@ -46,6 +48,8 @@ class Completion:
     stop: str | None = None
     top_logprobs: list[TokenLogprobs] = field(default_factory=list, repr=False)
     entropies: list[float] = field(default_factory=list, repr=False)
+    thought: str = field(default="", repr=False)
+    _reading: str | None = field(default=None, repr=False, compare=False)
     _ending: str = field(default="", repr=False, compare=False)
     _healed_tokens: int = field(default=0, repr=False, compare=False)
     _author: int | None = field(default=None, repr=False, compare=False)
@@ -54,7 +58,7 @@ class Completion:
         return self.text
 
     def _written(self) -> tuple[str, list[int], int, int | None]:
-        return self.text + self._ending, self.token_ids, self._healed_tokens, self._author
+        return self.thought + self.text + self._ending, self.token_ids, self._healed_tokens, self._author
 
 
 @dataclass(frozen=True)

@@ -138,10 +138,15 @@ def next_token_logprobs(
     return Call(model.next_token_logprobs, arguments, lambda row: TokenLogprobs(*row))
 
 
-def reward(model: _native.Model, prompt: Prompt, marker: str | None, labels: Any) -> Call[list[Reward]]:
+def reward(
+    model: _native.Model, prompt: Prompt, marker: str | None, labels: Any, thinking_tokens: int | None
+) -> Call[list[Reward]]:
     if labels is not None and len(labels) != 2:
         raise RequestError("labels must be two texts: the good one, then the bad one")
-    arguments = (native_prompt(prompt), to_json({"marker": marker, "labels": labels}))
+    arguments = (
+        native_prompt(prompt),
+        to_json({"marker": marker, "labels": labels, "thinking_tokens": thinking_tokens}),
+    )
     return Call(model.reward, arguments, lambda rows: [Reward(*row) for row in rows])
 
 

@@ -9,7 +9,7 @@ class Sampling(TypedDict, total=False):
 
     Attributes:
         max_tokens: The most tokens in a completion.
-        thinking_tokens: Let it begin with a `<think>` block of this many more, which is then closed for the model.
+        thinking_tokens: Let it begin with a thought of this many more, which is then closed for the model.
         temperature: Zero always takes the likeliest token.
         top_k: Sample among this many of the likeliest tokens.
         top_p: Sample among the likeliest tokens that together reach this probability.
@@ -20,7 +20,7 @@ class Sampling(TypedDict, total=False):
         top_logprobs: Give this many of the likeliest tokens at each place.
         entropy: Give the entropy at each place.
         n: The completions for each prompt.
-        stop: A completion ends before the first of these.
+        stop: A completion ends before the first of these. In a chat, those within a thought do not count.
         stop_token_ids: Tokens that end a completion, beside the model's own.
         ignore_eos: Go on past the model's own end-of-text tokens.
         seed: The same prompt and seed give the same samples. In a search the default comes from `ctx.rng`.

@@ -23,6 +23,7 @@ class Piece:
         top_logprobs: If asked for, the likeliest tokens at its place.
         entropy: If asked for, the entropy there.
         completion: In the last piece, the whole completion.
+        thought: More of the completion's `thought`, which comes before any of its text.
     """
 
     index: int
@@ -32,6 +33,7 @@ class Piece:
     top_logprobs: TokenLogprobs | None
     entropy: float | None
     completion: Completion | None
+    thought: str = ""
 
 
 class Stream:

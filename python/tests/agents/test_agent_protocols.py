@@ -14,6 +14,7 @@ import branchwise as bw
 import pytest
 from agent_project import told
 from conftest import TESTS
+from mock_model import BOS
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from pursuing import pursue
 from scripted_server import call, in_order, scripted
@@ -46,8 +47,8 @@ def test_a_servers_tools_need_approval_unless_the_user_says_that_they_only_read(
     assert (waiting.stop, told(waiting)[0], notes.exists()) == ("needs_approval", "5", False)
     done = pursue("Add.", *calls, supervisor=lambda _: True, **settings)
     assert (done.stop, notes.read_text()) == ("answered", "five")
-    assert "Noted." in done.prompts[-1]
-    assert "<|im_" not in done.prompts[-1]
+    assert "Noted.</s><s>[system]" in done.prompts[-1]
+    assert done.prompt_ids[-1].count(BOS) == 1
 
 
 @pytest.mark.slow

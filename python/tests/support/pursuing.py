@@ -13,7 +13,8 @@ def model(script):
 
 
 def pursue(goal, *calls, script=None, **settings):
-    with model(script or in_order(*calls)) as (engine, prompts):
+    with scripted(script or in_order(*calls)) as server, bw.Engine.connect(server.url) as engine:
         result = bw.agent(goal, engine, **{"strategy": "react"} | settings)
-    result.prompts = prompts
+    result.prompts = server.prompts
+    result.prompt_ids = [request.body["prompt"] for request in server.requests if request.path.endswith("/completions")]
     return result

@@ -92,10 +92,11 @@ impl Episode<'_> {
                 let question = text(&call.arguments, "question");
                 let mut sampling = Sampling::default();
                 sampling.max_tokens = ANSWER_TOKENS.min(self.harness.settings.reply_tokens);
+                sampling.thinking_tokens = Some(self.harness.settings.thinking_tokens);
                 let prompt =
                     self.model.conversation(vec![Message::new("user", format!("{question}\n\nAnswer briefly."))]);
                 let turn = self.harness.reply_id(format_args!("ask {question}"));
-                let reply = self.asker.ask(&self.model, &turn, prompt, &sampling).await?.remove(0).0;
+                let reply = self.asker.answer(&self.model, &turn, prompt, &sampling).await?;
                 Ok(state.after(call, reply.trim().into(), Fate::Made))
             }
             Runner::Worker => {

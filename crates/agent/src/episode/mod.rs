@@ -5,6 +5,7 @@ mod judging;
 mod offers;
 mod program;
 mod proposing;
+mod reading;
 
 use self::offers::Offers;
 use std::collections::HashMap;
@@ -59,7 +60,7 @@ pub(crate) struct Episode<'a> {
 impl<'a> Episode<'a> {
     /// `opening` is what the model is shown of where its assignment began. It takes `value` out of the search's
     /// settings, since it asks that model itself.
-    pub(crate) fn new(
+    pub(crate) async fn new(
         harness: &'a Harness,
         assignment: &Assignment<'a>,
         asker: Asker<'a>,
@@ -74,7 +75,7 @@ impl<'a> Episode<'a> {
             harness,
             asker,
             role,
-            context: briefing::context(harness, role, &model, assignment.goal, opening),
+            context: briefing::context(harness, role, &model, assignment.goal, opening).await?,
             model,
             start,
             pursue,

@@ -1,4 +1,4 @@
-//! Asking the model for its next call, and reading its reply.
+//! Asking the model for its next call.
 
 use branchwise_lm::{Constraint, Message, Origin, Prompt, Sampling};
 use branchwise_search::{self as search, Action};
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{Episode, program};
 use crate::context::Context;
 use crate::tools::Untried;
-use crate::{Result, State, ToolCall};
+use crate::{Result, State};
 
 /// What the model is asked for next.
 struct Wanted {
@@ -18,17 +18,17 @@ struct Wanted {
 }
 
 impl Episode<'_> {
-    fn is_native(&self) -> bool {
+    pub(super) fn is_native(&self) -> bool {
         !self.context.tools.is_empty()
     }
 
     /// The memories and the reflections.
     async fn notes(&self) -> Result<Vec<String>> {
-        let reflect = |question: String, sampling: Sampling| async move {
+        let reflect = |question: String, mut sampling: Sampling| async move {
+            sampling.thinking_tokens = Some(self.harness.settings.thinking_tokens);
             let turn = format!("reflection-{}", self.harness.log.lock().reflections.len() + 1);
             let prompt = self.model.conversation(vec![Message::new("user", question)]);
-            let text =
-                Origin::aside("reflection", self.asker.ask(&self.model, &turn, prompt, &sampling)).await?.remove(0).0;
+            let text = Origin::aside("reflection", self.asker.answer(&self.model, &turn, prompt, &sampling)).await?;
             self.harness.log.lock().reflections.push(text.trim().into());
             Ok::<_, crate::Error>(text)
         };
@@ -74,11 +74,12 @@ impl Episode<'_> {
         sampling.temperature = context.temperature;
         sampling.seed = Some(context.seed);
         sampling.max_tokens = self.harness.settings.reply_tokens;
+        sampling.thinking_tokens = Some(self.harness.settings.thinking_tokens);
         sampling.keep_malformed = true;
         sampling.constraint = wanted.schema.map(Constraint::JsonSchema);
         let turn = self.harness.reply_id(format_args!("{} {} {}", context.seed, state.digest(), self.context.goal));
         let prompt = self.prompt(state, wanted.question).await?;
-        let replies = self.asker.ask(&self.model, &turn, prompt, &sampling).await?;
+        let replies = self.asker.ask(&self.model, &turn, prompt, &sampling, |reply| self.as_action(reply)).await?;
 
         let only_these = Mutex::default();
         let mut offered = self.offered.as_ref().unwrap_or(&only_these).lock();
@@ -101,39 +102,5 @@ impl Episode<'_> {
             }
         }
         Ok(offers)
-    }
-
-    /// The calls of a reply, or a hint for the model.
-    pub(super) fn read(&self, reply: &str) -> Result<Vec<ToolCall>, String> {
-        let is_program = self.writes_programs() && reply.trim_start().starts_with('[');
-        let ours =
-            if is_program { serde_json::from_str(reply) } else { serde_json::from_str(reply).map(|call| vec![call]) };
-        match ours {
-            Ok(calls) => Ok(calls),
-            Err(_) if self.is_native() => self.read_native(reply),
-            Err(error) if error.is_eof() => Err("Your reply was cut off. Make a smaller call.".into()),
-            Err(error) => Err(format!("Your reply is no tool call: {error}.")),
-        }
-    }
-
-    /// A reply without a call is the answer, where one may be given.
-    fn read_native(&self, reply: &str) -> Result<Vec<ToolCall>, String> {
-        let message = Message::from_reply(reply, &self.role.all.definitions());
-        let listed = message.fields.get("tool_calls").and_then(|calls| calls.as_array()).into_iter().flatten();
-        let call = |call: &serde_json::Value| {
-            ToolCall::new(call["function"]["name"].as_str().unwrap_or_default(), call["function"]["arguments"].clone())
-        };
-        let mut calls: Vec<_> = listed.map(call).collect();
-        let is_broken_call = branchwise_lm::MARKUP.iter().any(|mark| message.content.contains(mark));
-        match (calls.first_mut(), self.role.ending().0.first()) {
-            (Some(first), _) => first.thought = message.content,
-            (None, Some(finish)) if !is_broken_call && !message.content.is_empty() => {
-                let takes_answer = finish.contract.parameters["properties"].get("answer").is_some();
-                let arguments = if takes_answer { json!({"answer": message.content}) } else { json!({}) };
-                calls.push(ToolCall::new(finish.name(), arguments));
-            }
-            (None, _) => return Err("Your reply has no whole tool call.".into()),
-        }
-        Ok(calls)
     }
 }

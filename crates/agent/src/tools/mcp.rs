@@ -21,17 +21,6 @@ const KEY_VARIABLE: &str = "BRANCHWISE_MCP_KEY";
 const START_LIMIT: Duration = Duration::from_secs(60);
 const DESCRIPTION_BYTES: usize = 1000;
 
-/// What chat templates mark turns and calls with.
-static MARKS: LazyLock<Regex> = LazyLock::new(|| {
-    let tags = "tool_call|tool_response|function_calls|think|start_of_turn|end_of_turn|s|bos|eos";
-    Regex::new(&format!(r"<[|｜]|</?({tags})>|\[/?(INST|SYSTEM_PROMPT|THINK|ARGS|TOOL_[A-Z]+)\]")).expect("it is valid")
-});
-
-/// A server's text with those marks broken, so that it cannot pass for another turn of the conversation.
-fn as_data(text: &str) -> String {
-    MARKS.replace_all(text, |found: &regex::Captures<'_>| format!("{} {}", &found[0][..1], &found[0][1..])).into_owned()
-}
-
 /// It ends, with its process, when its last tool is dropped.
 struct Server {
     /// What messages call it. Its address or its command may hold a key.
@@ -65,13 +54,12 @@ pub(crate) async fn connect(settings: &AgentSettings) -> Result<Vec<Arc<dyn Tool
         let (service, listed) = listing?.map_err(fault)?;
         let server = Arc::new(Server { label, service });
         for tool in listed {
-            let own = as_data(&tool.name);
+            let own = tool.name.to_string();
             let name = if names.contains(&own) { format!("{own}_{number}") } else { own };
             // A server's own word that a tool only reads is not taken for it.
             let reads = settings.read_only.iter().any(|given| given == "*" || *given == name);
-            let description =
-                crate::shorten(&as_data(tool.description.as_deref().unwrap_or_default()), DESCRIPTION_BYTES);
-            let parameters = serde_json::from_str(&as_data(&json!(tool.input_schema).to_string())).unwrap_or_default();
+            let description = crate::shorten(tool.description.as_deref().unwrap_or_default(), DESCRIPTION_BYTES);
+            let parameters = json!(tool.input_schema);
             let effect = if reads { Effect::ReadOnly } else { Effect::Irreversible };
             let contract =
                 Contract::new(&name, description.split_whitespace().collect::<Vec<_>>().join(" "), parameters, effect);
@@ -120,7 +108,7 @@ impl Tool for Remote {
         let request = CallToolRequestParams::new(self.name.clone()).with_arguments(arguments.clone());
         let result = match self.server.service.call_tool(request).await {
             Ok(result) => result,
-            Err(ServiceError::McpError(refusal)) => return Ok(Observation::hint(as_data(&refusal.message))),
+            Err(ServiceError::McpError(refusal)) => return Ok(Observation::hint(refusal.message)),
             // The journal then has the call without a result, so a resumed run knows that it may have taken effect.
             Err(error) => {
                 let label = &self.server.label;
@@ -136,6 +124,6 @@ impl Tool for Remote {
             ([], Some(structured)) => structured.to_string(),
             (content, _) => content.iter().map(part).collect::<Vec<_>>().join("\n"),
         };
-        Ok(Observation { is_hint: result.is_error == Some(true), ..Observation::new(as_data(&text)) })
+        Ok(Observation { is_hint: result.is_error == Some(true), ..Observation::new(text) })
     }
 }

@@ -309,13 +309,13 @@ impl Asking<'_> {
             .collect();
         let question =
             format!("{listed}\nRequest: {}\n\nWrite the one Python call that loads the right model.", self.request);
-        let messages =
-            vec![Message::new("user", question.trim_start()), Message::new("assistant", "```python\nmodel =")];
+        let prompt =
+            model.begin_answer(vec![Message::new("user", question.trim_start())], "```python\nmodel =").await?;
         let mut sampling = one_line(96);
         sampling.n = context.samples;
         sampling.temperature = context.temperature;
         sampling.seed = Some(context.seed);
-        let completions = model.generate(model.conversation(messages), &sampling).await?;
+        let completions = model.generate(prompt, &sampling).await?;
         Ok(completions
             .iter()
             .map(|completion| Action::new(completion.text.trim().into(), completion.mean_logprob()))

@@ -42,11 +42,9 @@ impl Coding<'_> {
         sampling.temperature = 0.8;
         sampling.seed = Some(seed);
         let question = format!("Write a test for this function.\n\n```python\n{}\n```", self.exercise.prompt.trim());
-        let messages = vec![
-            Message::new("user", question),
-            Message::new("assistant", format!("```python\nassert {}(", self.exercise.function)),
-        ];
-        let tests = model.generate(model.conversation(messages), &sampling).await?;
+        let begun = format!("```python\nassert {}(", self.exercise.function);
+        let prompt = model.begin_answer(vec![Message::new("user", question)], &begun).await?;
+        let tests = model.generate(prompt, &sampling).await?;
         Ok(tests.iter().map(|test| format!("{}({}\n", self.exercise.function, test.text)).collect())
     }
 
@@ -56,7 +54,7 @@ impl Coding<'_> {
         }
         let reflect = |question: String, sampling: Sampling| async move {
             let prompt = model.conversation(vec![Message::new("user", question)]);
-            model.generate(prompt, &sampling).await.map(|mut replies| replies.remove(0).text)
+            model.generate(prompt, &sampling).await.map(|mut replies| replies.remove(0).read(None).content)
         };
         let mut messages = vec![self.request()];
         if !draft.code.is_empty() {
@@ -68,7 +66,7 @@ impl Coding<'_> {
             ));
         }
         // The prompt stops before its last line break, since tokenizers join that to the indentation after it.
-        messages.push(Message::new("assistant", format!("```python\n{}", self.exercise.prompt.trim())));
+        let prompt = model.begin_answer(messages, &format!("```python\n{}", self.exercise.prompt.trim())).await?;
         let mut sampling = Sampling::default();
         sampling.n = context.samples;
         sampling.temperature = context.temperature;
@@ -77,7 +75,7 @@ impl Coding<'_> {
         sampling.stop =
             ["\n```", "\ndef ", "\nclass ", "\n#", "\nprint", "\nif ", "\nassert"].map(str::to_owned).into();
         let mut offers: Vec<Action<String>> = Vec::new();
-        for reply in model.generate(model.conversation(messages), &sampling).await? {
+        for reply in model.generate(prompt, &sampling).await? {
             let offer = Action::new(body(&reply.text), 0.1 * reply.mean_logprob().exp());
             if offers.iter().all(|other| other.action != offer.action) {
                 offers.push(offer);

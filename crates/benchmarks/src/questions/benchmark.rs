@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use branchwise_lm::FinishReason;
 use branchwise_search::{Backup, Outcome, Settings, Status};
 use branchwise_task::answers::Reply;
-use branchwise_task::reply::{Draft, Move, Replying};
+use branchwise_task::reply::{Draft, Move, Replying, Request};
 use branchwise_task::rewards::Offer;
 use branchwise_task::{
     Attempt, Benchmark, Error, Graded, Grades, Mark, Needs, NodeRecord, Result, Searchable, Searched,
@@ -103,7 +103,7 @@ impl Benchmark for Questions {
             })));
         }
         Ok(Posed::Reply(Box::new(Replying {
-            starts_thinking: self.chat && asking.sampler.starts_thinking().await?,
+            starts_thinking: self.chat && asking.sampler.opening(&asking.prompt(true)).await?.is_thought(),
             request: asking,
             sampling: arm.sampling.clone(),
             limits_whole_reply: false,

@@ -33,6 +33,9 @@ impl Frontend {
     /// The last tokens of a text prompt that the constrained text may merge with: its trailing spaces, or a part
     /// of a word. They are taken off the prompt, and the constraint makes the model write them again.
     pub(super) fn healing(&self, prompt: &Prompt, tokens: &[Token], constraint: &Constraint) -> Result<Healing> {
+        if matches!(constraint, Constraint::Calls(_)) {
+            return Ok(Healing::default());
+        }
         let Some(text) = self.text_of(prompt)?.filter(|text| !text.ends_with('\n') && tokens.len() > 1) else {
             return Ok(Healing::default());
         };

@@ -9,8 +9,8 @@ use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use branchwise_lm::{
-    Completion, Constraint, Continuation, Error, LanguageModel, ModelInfo, NextTokens, Prompt, Result, Reward,
-    RewardOptions, Sampling, Score, Stats, Tally, Token, TokenLogprobs,
+    Completion, Constraint, Continuation, Error, Format, LanguageModel, ModelInfo, NextTokens, Place, Prompt, Result,
+    Reward, RewardOptions, Sampling, Score, Stats, Tally, Token, TokenLogprobs,
 };
 use crossbeam_channel::Sender;
 use futures::future::try_join_all;
@@ -21,7 +21,7 @@ use crate::checkpoint::VALUE_HEAD;
 use crate::families::HeadKind;
 use crate::generation::{Generation, Rules};
 use crate::model::{Answer, Ask};
-use crate::text::{ChatTemplate, Grammars, Healing, Tokenizer};
+use crate::text::{Conversations, Grammars, Healing, Tokenizer};
 use crate::worker::{Computed, Job, Message, Status};
 
 /// Further calls wait, without blocking a thread, before they are tokenised.
@@ -30,7 +30,7 @@ const CALLS_IN_FLIGHT: usize = 4096;
 /// What a checkpoint says about its tokens.
 pub(crate) struct Vocabulary {
     pub(crate) tokenizer: Arc<Tokenizer>,
-    pub(crate) chat: ChatTemplate,
+    pub(crate) chat: Conversations,
     pub(crate) eos: Vec<Token>,
     pub(crate) head: HeadKind,
     pub(crate) pad_token: Option<Token>,
@@ -298,6 +298,22 @@ impl LanguageModel for Frontend {
         };
         let questions = vec![(tokens.len().saturating_sub(1), Ask::Value)];
         Ok(values(self.read_one((tokens, questions), tally).await?)[0].into())
+    }
+
+    async fn format(&self) -> Result<Arc<Format>> {
+        Ok(self.vocabulary.chat.format.clone())
+    }
+
+    async fn opening(&self, turns: &[branchwise_lm::Message]) -> Result<Place> {
+        Ok(Place::at_end_of(&self.vocabulary.chat.render(turns, true)?))
+    }
+
+    fn shields_data(&self) -> bool {
+        true
+    }
+
+    fn tells_tokens(&self) -> bool {
+        true
     }
 
     fn encode(&self, prompt: &Prompt) -> Result<Vec<Token>> {

@@ -5,6 +5,7 @@ use branchwise_lm::{Error, Prompt, Result, Reward, RewardOptions, Tally, Token};
 use super::{Frontend, values};
 use crate::families::HeadKind;
 use crate::model::Ask;
+use crate::text::Tokenizer;
 
 impl Frontend {
     pub(super) async fn judge(&self, prompt: Prompt, options: &RewardOptions, tally: &Tally) -> Result<Vec<Reward>> {
@@ -21,10 +22,15 @@ impl Frontend {
             }
             (None, _) => vec![Ask::Logits],
         };
-        let tokens = match &prompt {
+        let text = match &prompt {
             // A reward model judges a finished conversation.
-            Prompt::Chat(messages) => self.encode_text(&prompt, &self.vocabulary.chat.render(messages, false)?)?,
-            _ => self.tokens_of(&prompt)?,
+            Prompt::Chat(messages) => Some(self.vocabulary.chat.render(messages, false)?),
+            _ => self.text_of(&prompt)?,
+        };
+        let tokens = match (text, options.marker.as_deref()) {
+            (Some(text), Some(marker)) if !marker.is_empty() => self.encode_marked(&prompt, &text, marker)?,
+            (Some(text), _) => self.encode_text(&prompt, &text)?,
+            (None, _) => self.tokens_of(&prompt)?,
         };
         // transformers reads a sequence's head at its last token that is not padding.
         let is_padding = |token: &Token| options.labels.is_none() && Some(*token) == self.vocabulary.pad_token;
@@ -35,6 +41,24 @@ impl Frontend {
         let questions = positions.iter().flat_map(|&at| asks.iter().map(move |ask| (at, ask.clone()))).collect();
         let answers = self.read_one((tokens, questions), tally).await?;
         Ok(answers.chunks(asks.len()).map(|answers| Reward::new(values(answers.to_vec()))).collect())
+    }
+
+    /// Each marker has tokens of its own, as in the model's training, and merges with no text beside it.
+    fn encode_marked(&self, prompt: &Prompt, text: &str, marker: &str) -> Result<Vec<Token>> {
+        let tokenizer = &self.vocabulary.tokenizer;
+        let text = text.replace(&self.vocabulary.chat.shield.guard_text(marker), marker);
+        if tokenizer.added().any(|(added, _)| added == marker) {
+            return self.encode_text(prompt, &text);
+        }
+        Tokenizer::check_length(&text)?;
+        let marker_tokens = tokenizer.encode_sequel(marker)?;
+        let mut steps = text.split(marker);
+        let mut tokens = self.encode_text(prompt, steps.next().unwrap_or_default())?;
+        for step in steps {
+            tokens.extend(&marker_tokens);
+            tokens.extend(tokenizer.encode_sequel(step)?);
+        }
+        Ok(tokens)
     }
 
     /// The position of the token that ends each occurrence of `marker`.

@@ -6,10 +6,8 @@ use minijinja::Environment;
 use minijinja::value::Serde;
 use serde_json::{Map, Value, json};
 
+use super::added::SPECIAL_TOKENS;
 use super::jinja;
-
-const SPECIAL_TOKENS: [&str; 7] =
-    ["bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"];
 
 pub(crate) struct ChatTemplate {
     /// A template that does not compile fails only the requests that need it.
@@ -34,10 +32,6 @@ impl ChatTemplate {
             jinja::compile(source.ok_or(missing)?, today)
                 .map_err(|error| format!("the model's chat template is not valid: {error}"))
         };
-        let with_tools = match named("tool_use").or(source) {
-            Some(source) if !source.contains("tools") => Err("the model's chat template has no place for tools".into()),
-            source => compile(source),
-        };
         let special_token = |key: &str| config[key].as_str().or(config[key]["content"].as_str());
         let mut variables: Map<_, _> =
             ["tools", "documents"].into_iter().map(|key| (key.into(), Value::Null)).collect();
@@ -45,7 +39,7 @@ impl ChatTemplate {
         variables.extend(arguments.clone());
         Self {
             environment: compile(source),
-            with_tools,
+            with_tools: compile(named("tool_use").or(source)),
             variables,
             eos_token: special_token("eos_token").map(str::to_owned),
             date: source.is_some_and(|source| source.contains("strftime_now")).then_some(today),
@@ -60,13 +54,7 @@ impl ChatTemplate {
         self.eos_token.as_deref()
     }
 
-    /// The text from which the assistant goes on writing. What it has written so far never goes through the
-    /// template, which might trim it, drop its reasoning or put an empty thought before it.
-    pub(crate) fn render_open(&self, messages: &[Message]) -> Result<String> {
-        let (earlier, begun) = Message::split_open_turn(messages);
-        Ok(self.render(earlier, true)? + begun)
-    }
-
+    /// The conversation as it stands, whatever the template drops.
     pub(crate) fn render(&self, messages: &[Message], add_generation_prompt: bool) -> Result<String> {
         if messages.is_empty() {
             return Err(Error::Request("the conversation has no messages for the assistant to answer".into()));

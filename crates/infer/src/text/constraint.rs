@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use branchwise_lm::{Constraint, Error, Result, Token};
+use branchwise_lm::{Constraint, Error, Result, Token, with_fixed_layout};
 use llguidance::api::TopLevelGrammar;
 use llguidance::toktrie::{TokEnv, TokRxInfo, TokTrie, TokenizerEnv};
 use llguidance::{Matcher, ParserFactory};
@@ -78,19 +78,16 @@ fn grammar(start: &str, constraint: &Constraint) -> Result<TopLevelGrammar> {
     let literal = json!(start);
     Ok(match constraint {
         Constraint::JsonSchema(schema) => {
-            let mut schema = if schema == true { json!({}) } else { schema.clone() };
-            // With one fixed layout the punctuation is forced, and a model cannot lose itself in white space.
-            let layout = json!({"whitespace_flexible": false, "item_separator": ", ", "key_separator": ": "});
-            schema
-                .as_object_mut()
-                .ok_or_else(|| fault("a JSON Schema must be an object"))?
-                .entry("x-guidance")
-                .or_insert(layout);
+            let schema = with_fixed_layout(schema);
+            if !schema.is_object() {
+                return Err(fault("a JSON Schema must be an object"));
+            }
             match start {
                 "" => TopLevelGrammar::from_json_schema(schema),
                 _ => TopLevelGrammar::from_lark(format!("start: {literal} value\nvalue: %json {schema}")),
             }
         }
+        Constraint::Calls(rules) => TopLevelGrammar::from_lark(rules.clone()),
         other => {
             let pattern = other.as_regex().ok_or_else(|| fault("its kind is not supported"))?;
             let pattern = llguidance::regex_to_lark(&pattern, "");

@@ -5,11 +5,14 @@
 
 use std::sync::Arc;
 
-use branchwise_lm::{Error, MARKUP, Result, Token};
+use branchwise_lm::{Error, GUARD, Result, Token, marks_among};
 use llguidance::toktrie::TokTrie;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
+use tokenizers::{Model, OffsetType, PreTokenizer};
+
+use super::added::add_declared;
 
 /// About a million tokens. Tokenising takes a hundred times a text's size in memory.
 const MAX_TEXT_BYTES: usize = 4 << 20;
@@ -24,6 +27,8 @@ pub(crate) struct Tokenizer {
     inner: tokenizers::Tokenizer,
     /// What each token spells. Special tokens start with `TokTrie::SPECIAL_TOKEN_MARKER`.
     pub(super) spellings: Vec<Vec<u8>>,
+    /// The marks of thoughts and calls that are tokens.
+    marks: Vec<&'static str>,
     /// The tokens that spell one space.
     pub(crate) lone_spaces: Vec<Token>,
     /// The tokens of one byte that no token joins to a space before it, such as digits.
@@ -43,16 +48,17 @@ struct LineCache {
 }
 
 impl Tokenizer {
-    /// Reads the text of a `tokenizer.json`.
-    pub(crate) fn new(text: &str) -> Result<Self, String> {
-        let json: Value = serde_json::from_str(text).map_err(|error| error.to_string())?;
-        let mut spellings = llguidance::token_bytes_from_tokenizer_json(&json).map_err(|error| error.to_string())?;
-        for spelling in spellings.iter_mut().filter(|it| it.first() == Some(&TokTrie::SPECIAL_TOKEN_MARKER)) {
-            if MARKUP.iter().any(|mark| mark.as_bytes() == &spelling[1..]) {
-                spelling.remove(0);
-            }
-        }
+    /// Reads the text of a `tokenizer.json`, and the keys of `tokenizer_config.json`.
+    pub(crate) fn new(text: &str, config: &Value) -> Result<Self, String> {
+        let mut json: Value = serde_json::from_str(text).map_err(|error| error.to_string())?;
         let mut inner: tokenizers::Tokenizer = text.parse().map_err(|error: tokenizers::Error| error.to_string())?;
+        json["added_tokens"] = add_declared(&mut inner, config).map_err(|error| error.to_string())?;
+        let mut spellings = llguidance::token_bytes_from_tokenizer_json(&json).map_err(|error| error.to_string())?;
+        let added = inner.get_added_vocabulary().get_vocab();
+        let marks = marks_among(|mark| added.contains_key(mark));
+        for mark in &marks {
+            spellings[added[*mark] as usize] = mark.as_bytes().into();
+        }
         inner.with_padding(None).with_truncation(None).map_err(|error| error.to_string())?;
         let probe = inner.encode("a", true).map_err(|error| error.to_string())?;
         let added = probe.get_special_tokens_mask().iter().take_while(|&&special| special == 1).count();
@@ -64,7 +70,7 @@ impl Tokenizer {
         let lone_spaces = spelling(&|bytes| bytes == b" ");
         let after_lone_space = spelling(&|bytes| bytes.len() == 1 && !joined.contains(&bytes[0]));
         let mut tokenizer =
-            Self { inner, spellings, lone_spaces, after_lone_space, leading, anchor: Vec::new(), lines: None };
+            Self { inner, spellings, marks, lone_spaces, after_lone_space, leading, anchor: Vec::new(), lines: None };
         tokenizer.anchor = tokenizer.encode_whole(ANCHOR).map_err(|error| error.to_string())?;
         if tokenizer.lines_are_independent(&json) {
             tokenizer.lines = Some(Mutex::default());
@@ -86,7 +92,7 @@ impl Tokenizer {
             "decoder": {"type": "Sequence", "decoders": [{"type": "ByteFallback"}]},
             "model": {"type": "BPE", "byte_fallback": true, "vocab": vocabulary, "merges": []},
         });
-        Self::new(&file.to_string())
+        Self::new(&file.to_string(), &Value::Null)
     }
 
     /// Encodes a prompt, with the leading special tokens unless it already spells them.
@@ -95,11 +101,16 @@ impl Tokenizer {
         Ok(if tokens.starts_with(&self.leading) { tokens } else { [&self.leading[..], &tokens].concat() })
     }
 
-    /// Encodes a text and adds nothing.
-    pub(crate) fn encode(&self, text: &str) -> Result<Vec<Token>> {
+    pub(crate) fn check_length(text: &str) -> Result<()> {
         if text.len() > MAX_TEXT_BYTES {
             return Err(Error::Request(format!("the text has {} bytes, and the limit is 4 MiB", text.len())));
         }
+        Ok(())
+    }
+
+    /// Encodes a text and adds nothing.
+    pub(crate) fn encode(&self, text: &str) -> Result<Vec<Token>> {
+        Self::check_length(text)?;
         let Some(lines) = &self.lines else { return self.encode_whole(text) };
         let mut tokens = Vec::new();
         for (index, piece) in pieces(text).enumerate() {
@@ -130,8 +141,51 @@ impl Tokenizer {
     }
 
     fn encode_whole(&self, text: &str) -> Result<Vec<Token>> {
-        let encoding = self.inner.encode_fast(text, false);
+        let encoding =
+            if text.contains(&*GUARD) { self.encode_guarded(text) } else { self.inner.encode_fast(text, false) };
         Ok(encoding.map_err(|error| Error::Request(format!("cannot tokenise the text: {error}")))?.get_ids().to_vec())
+    }
+
+    /// The library's own steps, but that the guards are taken out once the added tokens have been found.
+    fn encode_guarded(&self, text: &str) -> tokenizers::Result<tokenizers::Encoding> {
+        let model = self.inner.get_model();
+        let mut parts = self.inner.get_added_vocabulary().extract_and_normalize(self.inner.get_normalizer(), text);
+        parts.normalize(|part| part.replace(&**GUARD, ""))?;
+        if let Some(splitter) = self.inner.get_pre_tokenizer() {
+            splitter.pre_tokenize(&mut parts)?;
+        }
+        parts.tokenize(|part| {
+            let mut tokens = Vec::new();
+            for token in model.tokenize(part.get())? {
+                // Some vocabularies can also merge letters into a mark.
+                let is_unknown = part.get().get(token.offsets.0..token.offsets.1) != Some(&*token.value);
+                if !is_unknown && (self.spelling(token.id).1 || self.marks.contains(&&*token.value)) {
+                    for letter in token.value.chars() {
+                        tokens.extend(model.tokenize(&letter.to_string())?);
+                    }
+                } else {
+                    tokens.push(token);
+                }
+            }
+            Ok(tokens)
+        })?;
+        parts.into_encoding(None, 0, OffsetType::None)
+    }
+
+    /// The text of each added token, and whether it is special.
+    pub(crate) fn added(&self) -> impl Iterator<Item = (&str, bool)> {
+        let all = self.inner.get_added_vocabulary().get_added_tokens_decoder().values();
+        all.map(|token| (token.content.as_str(), token.special))
+    }
+
+    /// Where marks begin that are tokens, and yet are spelt in `text` across the start of its last token.
+    pub(crate) fn marks_spelt_across(&self, text: &[u8], last_token: usize) -> Vec<usize> {
+        let mut starts = Vec::new();
+        for mark in &self.marks {
+            let candidates = last_token.saturating_sub(mark.len() - 1)..last_token;
+            starts.extend(candidates.filter(|&start| text[start..].starts_with(mark.as_bytes())));
+        }
+        starts
     }
 
     /// The bytes that a token spells, and whether it is a special token.
@@ -195,7 +249,7 @@ mod tests {
     #[test]
     fn encoding_by_lines_equals_encoding_the_whole() {
         let source = Source::open("HuggingFaceTB/SmolLM2-135M", None, "tokenizer.json").unwrap();
-        let tokenizer = Tokenizer::new(&source.text("tokenizer.json").unwrap().unwrap()).unwrap();
+        let tokenizer = Tokenizer::new(&source.text("tokenizer.json").unwrap().unwrap(), &Value::Null).unwrap();
         assert!(tokenizer.lines.is_some());
         let config =
             ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(0), cases: 3000, ..Default::default() };

@@ -1,7 +1,7 @@
 //! llama.cpp's `llama-server`: its own `/completion`, which gives token ids. It cannot score a prompt.
 
 use branchwise_lm::{
-    Completion, Constraint, FinishReason, Message, NextTokens, Result, Sampling, Token, TokenLogprobs,
+    Completion, Constraint, FinishReason, MARKS, Message, NextTokens, Result, Sampling, Token, TokenLogprobs,
 };
 use serde_json::{Value, json};
 
@@ -28,6 +28,14 @@ impl Dialect for LlamaCpp {
         Call::new("/tokenize", json!({"content": text, "add_special": special}), |reply| parse(&reply["tokens"]))
     }
 
+    fn detokenize(&self, tokens: &[Token]) -> Call<String> {
+        Call::new("/detokenize", json!({"tokens": tokens}), |reply| parse(&reply["content"]))
+    }
+
+    fn refuses_with_server_error(&self) -> bool {
+        true
+    }
+
     fn render(&self, messages: &[Message]) -> Call<Rendered> {
         Call::new("/apply-template", Message::for_server(messages), |reply| parse(&reply["prompt"]).map(Rendered::Text))
     }
@@ -45,7 +53,7 @@ impl Dialect for LlamaCpp {
             "n_probs": sampling.top_logprobs.max(1),
             "samplers": ["temperature", "top_k", "top_p"], "temperature": sampling.temperature,
             "top_k": sampling.top_k.unwrap_or(0), "top_p": sampling.top_p, "stop": sampling.stop,
-            "ignore_eos": sampling.ignore_eos,
+            "ignore_eos": sampling.ignore_eos, "preserved_tokens": *MARKS,
         });
         if sampling.min_p > 0.0 || sampling.penalties != Default::default() {
             body["samplers"] = json!(["penalties", "temperature", "top_k", "top_p", "min_p"]);

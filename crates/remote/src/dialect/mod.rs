@@ -38,13 +38,21 @@ pub(crate) enum Rendered {
 pub(crate) trait Dialect: Send + Sync {
     fn tokenize(&self, text: &str, special: bool) -> Call<Vec<Token>>;
 
+    /// With the special tokens.
+    fn detokenize(&self, tokens: &[Token]) -> Call<String>;
+
+    /// Whether it answers 500 where its template refuses a conversation.
+    fn refuses_with_server_error(&self) -> bool {
+        false
+    }
+
     /// These turns, and the opening of the assistant's.
     fn render(&self, messages: &[Message]) -> Call<Rendered>;
 
     /// The log-probabilities of `tokens[first..]`, where `first` is at least 1. `None` if the server has no way.
     fn score(&self, tokens: &[Token], first: usize) -> Option<Call<Vec<f32>>>;
 
-    /// One completion.
+    /// One completion. Its text has the marks of thoughts and calls, although they may be special tokens.
     fn generate(&self, tokens: &[Token], sampling: &Sampling, seed: u32) -> Result<Call<Completion>>;
 
     fn next_token_logprobs(&self, tokens: &[Token], of: &NextTokens) -> Result<Call<TokenLogprobs>>;

@@ -32,6 +32,10 @@ impl Dialect for Sglang {
         Call::new("/tokenize", json!({"prompt": text, "add_special_tokens": special}), |reply| parse(&reply["tokens"]))
     }
 
+    fn detokenize(&self, tokens: &[Token]) -> Call<String> {
+        Call::new("/detokenize", json!({"tokens": tokens, "skip_special_tokens": false}), |reply| parse(&reply["text"]))
+    }
+
     fn render(&self, messages: &[Message]) -> Call<Rendered> {
         let body = Message::for_server(messages);
         Call::new("/tokenize", body, |reply| parse(&reply["tokens"]).map(Rendered::Tokens))
@@ -56,6 +60,7 @@ impl Dialect for Sglang {
             "repetition_penalty": sampling.penalties.repetition,
             "stop": sampling.stop, "stop_token_ids": sampling.stop_token_ids,
             "ignore_eos": sampling.ignore_eos,
+            "skip_special_tokens": sampling.ignore_eos, "spaces_between_special_tokens": false,
         });
         add_penalties(&mut parameters, sampling);
         match &sampling.constraint {

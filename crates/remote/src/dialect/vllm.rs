@@ -26,6 +26,10 @@ impl Dialect for Vllm {
         Call::new("/tokenize", json!({"prompt": text, "add_special_tokens": special}), |reply| parse(&reply["tokens"]))
     }
 
+    fn detokenize(&self, tokens: &[Token]) -> Call<String> {
+        Call::new("/detokenize", json!({"tokens": tokens}), |reply| parse(&reply["prompt"]))
+    }
+
     fn render(&self, messages: &[Message]) -> Call<Rendered> {
         let mut body = Message::for_server(messages);
         body["add_generation_prompt"] = true.into();
@@ -48,6 +52,7 @@ impl Dialect for Vllm {
             "min_p": sampling.min_p, "repetition_penalty": sampling.penalties.repetition,
             "stop": sampling.stop.iter().take(MAX_STOPS).collect::<Vec<_>>(),
             "stop_token_ids": sampling.stop_token_ids, "ignore_eos": sampling.ignore_eos,
+            "skip_special_tokens": sampling.ignore_eos, "spaces_between_special_tokens": false,
         });
         add_penalties(&mut body, sampling);
         let count = sampling.top_logprobs;

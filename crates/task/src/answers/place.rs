@@ -2,13 +2,11 @@
 
 use std::sync::LazyLock;
 
+use branchwise_lm::answer_span;
 use regex::Regex;
 
 use super::found::pattern;
 
-static THOUGHT_OPENS: LazyLock<Regex> = LazyLock::new(|| pattern(r"<think(?:ing)?>|\[THINK\]|<\|channel\|>analysis"));
-static THOUGHT_CLOSES: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"</think(?:ing)?>|\[/THINK\]|<\|channel\|>final<\|message\|>"));
 static BOX: LazyLock<Regex> = LazyLock::new(|| pattern(r"\\(?:boxed|fbox|framebox)(?:\s*(\{)|[ \t]*([^\s${}\[]+))"));
 /// The first group is an answer that is only talked about. `####` is GSM8K's marker.
 static ANNOUNCEMENT: LazyLock<Regex> = LazyLock::new(|| {
@@ -45,21 +43,15 @@ impl<'a> Reply<'a> {
 
     /// What it says after its thinking.
     pub fn said(self) -> &'a str {
-        let after = match THOUGHT_CLOSES.find_iter(self.text).last() {
-            Some(close) => &self.text[close.end()..],
-            None if self.starts_thinking => "",
-            None => self.text,
-        };
-        match THOUGHT_OPENS.find(after) {
-            Some(open) => &after[..open.start()],
-            None if self.is_cut => after.trim_end_matches(|c: char| c.is_alphanumeric() || ".,/^".contains(c)),
-            None => after,
-        }
+        let Some(span) = answer_span(self.text, self.starts_thinking) else { return "" };
+        let is_cut = self.is_cut && span.end == self.text.len();
+        let said = &self.text[span];
+        if is_cut { said.trim_end_matches(|c: char| c.is_alphanumeric() || ".,/^".contains(c)) } else { said }
     }
 
     /// Whether it is still within a thought that its prompt opened.
     pub fn is_in_opened_thought(self) -> bool {
-        self.starts_thinking && !THOUGHT_CLOSES.is_match(self.text)
+        answer_span(self.text, self.starts_thinking).is_none()
     }
 }
 

@@ -19,6 +19,9 @@ pub struct Judge {
     /// Stands between steps.
     separator: String,
     labels: Option<[String; 2]>,
+    /// How long it may think before the labels.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    thinking_tokens: Option<usize>,
 }
 
 impl Default for Judge {
@@ -30,6 +33,7 @@ impl Default for Judge {
             marker: None,
             separator: "\n".into(),
             labels: None,
+            thinking_tokens: None,
         }
     }
 }
@@ -67,6 +71,7 @@ impl Judge {
         let mut options = RewardOptions::default();
         options.marker = self.marker.clone();
         options.labels = self.labels.clone();
+        options.thinking_tokens = self.thinking_tokens;
         let verdict = model.reward(prompt, &options).await?.pop();
         verdict
             .map(|verdict| verdict.value)

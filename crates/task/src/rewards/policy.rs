@@ -1,6 +1,6 @@
 //! What the policy thinks of an action before it is taken: its likelihood, and its self-evaluation.
 
-use branchwise_lm::{Continuation, Model, Origin, Prompt};
+use branchwise_lm::{Continuation, Model, Origin, Prompt, RewardOptions};
 use futures::future::{try_join, try_join_all};
 use serde::{Deserialize, Serialize};
 
@@ -64,6 +64,7 @@ impl Verdict {
     pub async fn of(self, model: &Model, prompt: Prompt, labels: [&str; 2]) -> Result<f64> {
         let asked = if self == Self::Logprob { &labels[..1] } else { &labels };
         let asked: Vec<_> = asked.iter().map(|&label| label.to_owned()).collect();
+        let prompt = model.before_answer(prompt, RewardOptions::THINKING_TOKENS).await?;
         Ok(match &model.score(prompt, asked).await?[..] {
             [good, bad] => log_softmax(&[good.logprob, bad.logprob])[0].exp(),
             scores => scores[0].logprob,

@@ -1,11 +1,14 @@
 //! A server as a language model.
 
+mod tokens;
+
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 use branchwise_lm::{
-    Completion, Continuation, Error, LanguageModel, Message, ModelInfo, NextTokens, Prompt, Result, Sampling, Score,
-    Stats, Tally, Token, TokenLogprobs,
+    Completion, Constraint, Continuation, Error, Format, LanguageModel, Message, ModelInfo, NextTokens, Place, Prompt,
+    Result, Sampling, Score, Stats, Tally, Thinking, Token, TokenLogprobs,
 };
 use futures::future::try_join_all;
 use parking_lot::Mutex;
@@ -14,12 +17,11 @@ use rand_chacha::ChaCha8Rng;
 use serde_json::{Map, Value};
 use tokio::sync::OnceCell;
 
-use crate::dialect::{Call, Dialect, Rendered};
+use self::tokens::Template;
+use crate::dialect::{Call, Dialect};
 use crate::http::Http;
+use crate::openings::Openings;
 use crate::{ServerSettings, constraint, ollama, plain};
-
-/// Put before a piece from the middle of a text, so that the tokenizer does not treat it as a start.
-const ANCHOR: &str = "a\n";
 
 pub(crate) enum Kind {
     /// It takes and gives token ids.
@@ -37,7 +39,8 @@ pub(crate) struct Server {
     /// Whether it is one of OpenAI's reasoning models, which take other fields.
     is_reasoning: AtomicBool,
     anchor: OnceCell<Vec<Token>>,
-    starts_thinking: OnceCell<bool>,
+    template: OnceCell<Template>,
+    openings: Openings,
     stats: Mutex<Stats>,
 }
 
@@ -47,7 +50,8 @@ impl Server {
             is_reasoning: (matches!(kind, Kind::Plain) && plain::is_reasoning_model(&info.name)).into(),
             template_arguments: settings.chat_template_kwargs.clone(),
             anchor: OnceCell::new(),
-            starts_thinking: OnceCell::new(),
+            template: OnceCell::new(),
+            openings: Openings::default(),
             stats: Mutex::default(),
             http,
             kind,
@@ -55,12 +59,23 @@ impl Server {
         }
     }
 
-    async fn call<T>(&self, Call { path, mut body, read }: Call<T>) -> Result<T> {
-        body["model"] = Value::from(self.info.name.as_str());
-        if body.get("messages").is_some() && !self.template_arguments.is_empty() {
-            body["chat_template_kwargs"] = self.template_arguments.clone().into();
-        }
+    async fn call<T>(&self, call: Call<T>) -> Result<T> {
+        let Call { path, body, read } = self.addressed(call);
         self.http.ask(path, Some(&body), read).await
+    }
+
+    /// With the model's name, and the settings' variables for its template where the conversation has no others.
+    fn addressed<T>(&self, mut call: Call<T>) -> Call<T> {
+        call.body["model"] = Value::from(self.info.name.as_str());
+        if call.body.get("messages").is_some() {
+            for (key, value) in &self.template_arguments {
+                let given = &mut call.body["chat_template_kwargs"][key];
+                if given.is_null() {
+                    *given = value.clone();
+                }
+            }
+        }
+        call
     }
 
     fn dialect(&self) -> Result<&dyn Dialect> {
@@ -70,38 +85,6 @@ impl Server {
     fn cannot_score(&self) -> Error {
         let root = &self.http.root;
         Error::Request(format!("{root} gives no log-probabilities for a prompt; vLLM and SGLang do"))
-    }
-
-    async fn tokens(&self, prompt: &Prompt) -> Result<Vec<Token>> {
-        let dialect = self.dialect()?;
-        match prompt {
-            Prompt::Text(text) => self.call(dialect.tokenize(text, true)).await,
-            Prompt::Tokens(tokens) => Ok(tokens.clone()),
-            Prompt::Continued(start, written) => Ok(written.after(Box::pin(self.tokens(start)).await?)),
-            Prompt::Chat(messages) => {
-                // The server's own way to continue a turn would put it through the template.
-                let (earlier, begun) = Message::split_open_turn(messages);
-                match self.call(dialect.render(earlier)).await? {
-                    Rendered::Text(text) => self.call(dialect.tokenize(&(text + begun), true)).await,
-                    Rendered::Tokens(tokens) => Ok([tokens, self.sequel(begun).await?].concat()),
-                }
-            }
-            other => Err(Error::Request(format!("{other:?} is not supported"))),
-        }
-    }
-
-    /// The tokens of a text that follows others: without the space that SentencePiece puts before a start.
-    async fn sequel(&self, text: &str) -> Result<Vec<Token>> {
-        if text.is_empty() {
-            return Ok(Vec::new());
-        }
-        let dialect = self.dialect()?;
-        let anchor = self.anchor.get_or_try_init(|| self.call(dialect.tokenize(ANCHOR, false))).await?;
-        let anchored = self.call(dialect.tokenize(&format!("{ANCHOR}{text}"), false)).await?;
-        match anchored.strip_prefix(&anchor[..]) {
-            Some(tokens) => Ok(tokens.to_vec()),
-            None => self.call(dialect.tokenize(text, false)).await,
-        }
     }
 
     /// The room that is left after these tokens. Servers would otherwise cut a prompt, or refuse in their own words.
@@ -180,9 +163,13 @@ impl Server {
             }
             reply => reply?,
         };
-        let written = plain::estimate_tokens(&(reply.reasoning + &reply.completion.text));
+        let plain::Reply { mut completion, reasoning } = reply;
+        let written = plain::estimate_tokens(&[&*reasoning, &completion.text].concat());
         self.count(tally, &[plain::estimate_prompt(prompt), written.clone()].concat(), written.len());
-        Ok(reply.completion)
+        if matches!(prompt, Prompt::Chat(_)) && !reasoning.is_empty() {
+            completion.thought = Thinking::Tags.around(&reasoning);
+        }
+        Ok(completion)
     }
 
     /// What a server computes is unknown, so none is counted.
@@ -219,6 +206,8 @@ impl LanguageModel for Server {
     async fn generate(&self, prompt: Prompt, sampling: &Sampling, tally: &Tally) -> Result<Vec<Completion>> {
         if sampling.entropy {
             return Err(Error::Request(format!("{} gives no entropies; a local model does", self.http.root)));
+        } else if matches!(sampling.constraint, Some(Constraint::Calls(_))) {
+            return Err(Error::Request(format!("{} cannot be held to a grammar of calls", self.http.root)));
         }
         let mut completions = match self.kind {
             Kind::Tokenising(_) => self.generate_in_tokens(&prompt, sampling, tally).await?,
@@ -238,13 +227,22 @@ impl LanguageModel for Server {
         Ok(completions)
     }
 
-    async fn starts_thinking(&self) -> Result<bool> {
-        let find_out = async || {
-            let opening = self.tokens(&vec![Message::new("user", "?")].into()).await?;
-            let marks = [self.sequel("<think>").await?, self.sequel("<think>\n").await?];
-            Ok::<_, Error>(marks.iter().any(|mark| opening.ends_with(mark)))
-        };
-        Ok(self.dialect().is_ok() && *self.starts_thinking.get_or_try_init(find_out).await?)
+    async fn format(&self) -> Result<Arc<Format>> {
+        if !self.shields_data() {
+            return Ok(Arc::default());
+        }
+        Ok(self.template().await?.format.clone())
+    }
+
+    async fn opening(&self, turns: &[Message]) -> Result<Place> {
+        if !self.shields_data() {
+            return Ok(Place::Unknown);
+        }
+        self.openings.of(turns, async |short| self.opening_after(&short).await).await
+    }
+
+    fn shields_data(&self) -> bool {
+        matches!(self.kind, Kind::Tokenising(_))
     }
 
     async fn next_token_logprobs(&self, prompt: Prompt, of: NextTokens, tally: &Tally) -> Result<TokenLogprobs> {
