@@ -11,6 +11,10 @@ use crate::{CallFormat, Result, Strategy};
 const PROGRAM_FORM: &str = " First reply with a JSON list of all the calls to make, each with your thought, a tool and \
     its arguments. In a text, #E1 stands for the result of the first call, #E2 for that of the second, and so on.";
 
+const NATIVE_FORM: &str = " A goal may take several calls, one after the other. Check what each tool needs, and begin \
+    with one whose arguments you know. Never guess an argument: if you lack a value, first call the tool that gives it. \
+    Do not ask the user, and go on until you have the answer.";
+
 /// What every prompt of a role has.
 pub(crate) async fn context<'a>(
     stage: &Stage,
@@ -32,7 +36,7 @@ pub(crate) async fn context<'a>(
     };
     let shows_thoughts = !settings.is_uniform() && (settings.strategy != Strategy::Act || role.kind != Kind::Lead);
     let form = match settings.strategy {
-        _ if is_native => "",
+        _ if is_native => NATIVE_FORM,
         Strategy::Rewoo => PROGRAM_FORM,
         _ if shows_thoughts => " Reply with one JSON object that has your thought, a tool and its arguments.",
         _ => " Reply with one JSON object that has a tool and its arguments.",

@@ -14,16 +14,18 @@ pub struct ToolCall {
     pub tool: String,
     /// Its arguments.
     pub arguments: Table,
+    /// What the model thought before the reply that begins with this call.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub(crate) reasoning: String,
+    /// Whether it was written in one reply with the call before it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_beside: bool,
 }
 
 impl ToolCall {
     /// A call without a thought. Arguments that are no object count as none.
     pub fn new(tool: impl Into<String>, arguments: serde_json::Value) -> Self {
-        Self {
-            thought: String::new(),
-            tool: tool.into(),
-            arguments: arguments.as_object().cloned().unwrap_or_default(),
-        }
+        Self { tool: tool.into(), arguments: arguments.as_object().cloned().unwrap_or_default(), ..Self::default() }
     }
 }
 

@@ -23,6 +23,11 @@ pub(crate) struct Context<'a> {
     pub(crate) question: &'a str,
 }
 
+/// The bytes of a message's calls and its reasoning.
+fn fields_of(message: &Message) -> usize {
+    message.fields.values().map(|value| value.to_string().len()).sum()
+}
+
 /// A turn in one line.
 pub(crate) fn compact(turn: &Turn) -> String {
     let line = |text: &str| {
@@ -40,27 +45,32 @@ struct Cut {
     compacted: usize,
     /// The most of any one text.
     bytes: usize,
+    /// Whether what the model thought before its calls is shown.
+    has_reasoning: bool,
 }
 
 impl Cut {
-    /// The `old` turns become one line each, those lines go, and then the rest is cut ever shorter.
-    fn mildest_first(old: usize) -> impl Iterator<Item = Self> {
+    /// The reasoning goes, the `old` turns become one line each, those lines go, and then the rest is cut ever shorter.
+    fn mildest_first(old: usize, has_reasoning: bool) -> impl Iterator<Item = Self> {
         // Steps are compacted four at a time, so that the prompts of neighbouring nodes still start alike.
         let counts = (0..old).step_by(4).chain([old]);
-        let compacting = counts.clone().map(|compacted| Self { dropped: 0, compacted, bytes: usize::MAX });
-        let dropping = counts.map(move |dropped| Self { dropped, compacted: old, bytes: usize::MAX });
-        let shortening = [2000, 600, 150, 0].map(|bytes| Self { dropped: old, compacted: old, bytes });
-        compacting.chain(dropping).chain(shortening)
+        let bare = Self { dropped: 0, compacted: 0, bytes: usize::MAX, has_reasoning: false };
+        let compacting = counts.clone().map(move |compacted| Self { compacted, ..bare });
+        let dropping = counts.map(move |dropped| Self { dropped, compacted: old, ..bare });
+        let shortening = [2000, 600, 150, 0].map(|bytes| Self { dropped: old, compacted: old, bytes, ..bare });
+        let whole = has_reasoning.then_some(Self { has_reasoning, ..bare });
+        whole.into_iter().chain(compacting).chain(dropping).chain(shortening)
     }
 }
 
 impl Context<'_> {
     pub(crate) fn prompt(&self, model: &Model, turns: &[&Turn], notes: &[String]) -> Result<Prompt> {
         let mut tokens = 0;
-        for cut in Cut::mildest_first(turns.len().saturating_sub(1)) {
+        let has_reasoning = turns.iter().any(|turn| !turn.call.reasoning.is_empty());
+        for cut in Cut::mildest_first(turns.len().saturating_sub(1), has_reasoning) {
             let messages = self.messages(turns, notes, cut);
             // A server has no tokenizer to ask here.
-            let estimate = messages.iter().map(|message| message.content.len() / 3 + 8).sum();
+            let estimate = messages.iter().map(|message| message.content.len() / 3 + 8 + fields_of(message) / 3).sum();
             let prompt = model.conversation(messages);
             tokens = model.encode(prompt.clone()).map_or(estimate, |tokens| tokens.len());
             if tokens <= self.tokens {
@@ -90,8 +100,10 @@ impl Context<'_> {
         }
         let mut messages = vec![Message::new("system", &self.system), Message::new("user", opening.trim_end())];
         messages[0].tools.clone_from(&self.tools);
-        for (turn, number) in whole.iter().zip(dropped + compacted.len()..) {
-            messages.extend(self.exchange(turn, number, bytes));
+        let mut number = dropped + compacted.len();
+        for reply in whole.chunk_by(|_, next| next.call.is_beside && !self.tools.is_empty()) {
+            messages.extend(self.exchange(reply, number, cut));
+            number += reply.len();
         }
         if !self.question.is_empty() {
             match messages.last_mut().filter(|last| last.role == "user") {
@@ -102,22 +114,32 @@ impl Context<'_> {
         messages
     }
 
-    fn exchange(&self, Turn { call, result, .. }: &Turn, number: usize, bytes: usize) -> [Message; 2] {
-        let result = shorten(result, bytes);
+    /// One reply with its results. `number` is that of its first turn.
+    fn exchange(&self, turns: &[&Turn], number: usize, cut: Cut) -> Vec<Message> {
+        let first = &turns[0].call;
+        let result_of = |turn: &Turn| shorten(&turn.result, cut.bytes);
         if self.tools.is_empty() {
-            let written =
-                if self.shows_thoughts { json!(call) } else { json!({"tool": call.tool, "arguments": call.arguments}) };
-            return [Message::new("assistant", shorten(&written.to_string(), bytes)), Message::new("user", result)];
+            let mut written = json!({"thought": first.thought, "tool": first.tool, "arguments": first.arguments});
+            if !self.shows_thoughts {
+                written = json!({"tool": first.tool, "arguments": first.arguments});
+            }
+            let said = Message::new("assistant", shorten(&written.to_string(), cut.bytes));
+            return vec![said, Message::new("user", result_of(turns[0]))];
         }
-        let said = Message::new("assistant", shorten(&call.thought, bytes));
-        if call.tool.is_empty() {
-            return [said, Message::new("user", result)];
+        let mut said = Message::new("assistant", shorten(&first.thought, cut.bytes));
+        if first.tool.is_empty() {
+            return vec![said, Message::new("user", result_of(turns[0]))];
+        } else if cut.has_reasoning && !first.reasoning.is_empty() {
+            said = said.with("reasoning_content", &*first.reasoning);
         }
-        let id = call_id(&number.to_string());
-        let function = json!({"name": call.tool, "arguments": call.arguments});
-        [
-            said.with("tool_calls", json!([{"id": id, "type": "function", "function": function}])),
-            Message::new("tool", result).with("tool_call_id", id).with("name", call.tool.as_str()),
-        ]
+        let mut calls = Vec::new();
+        let mut results = Vec::new();
+        for (turn, number) in turns.iter().zip(number..) {
+            let id = call_id(&number.to_string());
+            let function = json!({"name": turn.call.tool, "arguments": turn.call.arguments});
+            calls.push(json!({"id": id, "type": "function", "function": function}));
+            results.push(Message::new("tool", result_of(turn)).with("tool_call_id", id).with("name", &*turn.call.tool));
+        }
+        [vec![said.with("tool_calls", calls)], results].concat()
     }
 }

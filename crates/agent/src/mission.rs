@@ -88,6 +88,7 @@ impl AgentArm {
             Solution::Model => {
                 needs.models = settings.models()?;
                 needs.given = given;
+                needs.fixes.push(Fix::Conversations);
                 needs.fixes.extend((!search.algorithm.traits().is_greedy).then_some(Fix::Choosing));
             }
             Solution::Reference => needs.given.push("the reference solution".into()),

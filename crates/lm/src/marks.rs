@@ -19,11 +19,12 @@ pub(crate) mod channel {
     pub(super) const TOKENS: [&str; 5] = [START, CHANNEL, MESSAGE, END, "<|constrain|>"];
 }
 
-/// What stands around the name and the arguments of a call.
+/// What stands around the name and the arguments of a call, and around its result.
 pub(crate) mod part {
     pub(crate) const FUNCTION: [&str; 2] = ["<function=", "</function>"];
     pub(crate) const PARAMETER: [&str; 2] = ["<parameter=", "</parameter>"];
     pub(crate) const ARGUMENTS: &str = "[ARGS]";
+    pub(crate) const RESULT: [&str; 2] = ["<tool_response>\n", "\n</tool_response>"];
     pub(crate) const ID: &str = "[CALL_ID]";
 }
 

@@ -5,6 +5,9 @@ import pytest
 from mock_model import BOS, EOS, decode
 from mock_server import MockServer
 from plain_server import plain_server, saying
+from puppets import template
+from scripted_server import scripted
+from transformers.utils.chat_template_utils import render_jinja_template
 
 PAGE = "Was <s>9</s>, now 5."
 CALL = {"id": "1", "type": "function", "function": {"name": "read", "arguments": {"page": "B-204"}}}
@@ -53,3 +56,24 @@ def test_such_a_server_is_asked_again_if_a_stop_string_or_the_limit_ended_the_th
         for sampling, answer in [({"stop": "\n"}, "Five."), ({"max_tokens": 9, "thinking_tokens": 99}, "Five.\nMore.")]:
             message = bw.Chat(TURNS).read(engine.generate(TURNS, **sampling)[0])
             assert (message["reasoning_content"], message["content"]) == ("One.\nTwo.", answer)
+
+
+def test_an_agent_sees_its_thought_its_calls_and_their_results_again():
+    def population(city: str) -> int:
+        """A city's population."""
+        return 717710
+
+    def render(body):
+        turns = [body["messages"]]
+        return render_jinja_template(turns, body.get("tools"), chat_template=source, add_generation_prompt=True)[0][0]
+
+    source = template("smollm3")
+    calls = [f'<tool_call>\n{{"name": "population", "arguments": {{"city": "{city}"}}}}\n</tool_call>' for city in "AB"]
+    first = "<think>\nTwo cities.\n</think>\n\n" + "\n".join(calls)
+    with scripted(lambda prompt: "Many." if "717710" in prompt else first) as server:
+        server._protocol.chat = render
+        tools = [bw.Tool(population, effect="read_only")]
+        result = bw.agent("Add A and B.", bw.Engine.connect(server.url), functions=tools, strategy="react")
+    told = "<|im_start|>user\n<tool_response>\n717710\n</tool_response><|im_end|>\n"
+    assert server.prompts[-1].endswith(f"{first}<|im_end|>\n{told}{told}<|im_start|>assistant\n")
+    assert result.answer == "Many."

@@ -99,9 +99,9 @@ def population(city: str) -> int:
     return 717710
 
 
-def pursue(folder, **settings):
+def pursue(folder, *more, **settings):
     with bw.Engine(folder, device="cpu") as engine:
-        tools = [bw.Tool(population, effect="read_only")]
+        tools = [bw.Tool(function, effect="read_only") for function in (population, *more)]
         return bw.agent("How many live in Oslo?", engine, functions=tools, strategy="react", max_steps=2, **settings)
 
 
@@ -124,3 +124,18 @@ def test_an_agent_hands_in_nothing_that_it_wrote_beside_a_call(tmp_path, order):
     result = pursue(THINKERS[1].puppet(tmp_path, [], written))
     # It makes its call, and is refused when it only writes the same again.
     assert (result.answer, result.steps, result.refused) == (None, 2, 1)
+
+
+@pytest.mark.parametrize(("city", "made"), [("Oslo", ["Oslo"]), ("Bergen", []), ("in Oslo", [])])
+def test_a_call_whose_argument_may_be_a_guess_at_anothers_result_is_not_made(tmp_path, city, made):
+    asked = []
+
+    def area(city: str) -> int:
+        """A city's area."""
+        asked.append(city)
+        return 454
+
+    calls = [{"name": "population", "arguments": {"city": "Oslo"}}, {"name": "area", "arguments": {"city": city}}]
+    folder = THINKERS[1].puppet(tmp_path, [], [f"<tool_call>{json.dumps(call)}</tool_call>" for call in calls])
+    pursue(folder, area)
+    assert asked == made

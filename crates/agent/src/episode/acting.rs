@@ -20,6 +20,8 @@ impl Episode<'_> {
     pub(super) async fn take(&self, state: &State, reply: &str, seed: u64) -> Result<Option<State>> {
         let calls = if self.writes_programs() && reply == program::GO_ON {
             Ok(state.pending.clone())
+        } else if self.is_native() {
+            self.read(reply).map(|calls| self.without_guesses(state, calls))
         } else {
             self.read(reply)
         };

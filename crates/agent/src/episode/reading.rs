@@ -2,11 +2,11 @@
 
 use branchwise_lm::{Completion, FinishReason, Reader, Said};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Episode;
 use crate::tools::Runner;
-use crate::{Result, ToolCall};
+use crate::{Effect, Result, State, ToolCall};
 
 const CUT_OFF: &str = "Your reply was cut off. Make a smaller call.";
 
@@ -69,6 +69,8 @@ impl Episode<'_> {
             }
             (None, _) => return Err("Your reply has no whole tool call.".into()),
         }
+        calls[0].reasoning = said.thought;
+        calls.iter_mut().skip(1).for_each(|call| call.is_beside = true);
         Ok(calls)
     }
 
@@ -80,7 +82,46 @@ impl Episode<'_> {
         calls
     }
 
+    /// The calls before the first that may depend on a result which the model has not seen: it follows a call of another
+    /// tool that only reads, and has a value that the model was never shown or that is built on that call's.
+    pub(super) fn without_guesses(&self, state: &State, mut calls: Vec<ToolCall>) -> Vec<ToolCall> {
+        let results = state.turns().map(|turn| turn.result.as_str());
+        let shown: Vec<_> =
+            [self.context.goal, &self.context.opening, &self.context.system].into_iter().chain(results).collect();
+        let tool_of = |call: &ToolCall| self.role.all.0.iter().find(|tool| tool.name() == call.tool);
+        let only_reads = |call: &ToolCall| tool_of(call).is_some_and(|tool| tool.contract.effect == Effect::ReadOnly);
+        let is_guess = |index: &usize| {
+            let call = &calls[*index];
+            let schema = tool_of(call).map(|tool| tool.contract.parameters.to_string()).unwrap_or_default();
+            let earlier_texts =
+                calls[..*index].iter().flat_map(|earlier| earlier.arguments.values().filter_map(Value::as_str));
+            // Such as "Ann's doctor", after a call that looks Ann's doctor up.
+            let stands_in =
+                |text: &str| earlier_texts.clone().any(|own| !own.is_empty() && text != own && text.contains(own));
+            let is_shown = |text: &str| {
+                !stands_in(text) && (schema.contains(text) || shown.iter().any(|seen| seen.contains(text)))
+            };
+            calls[..*index].iter().any(|earlier| earlier.tool != call.tool && only_reads(earlier))
+                && !call.arguments.values().all(|value| is_made_of(value, &is_shown))
+        };
+        if let Some(first_guess) = (1..calls.len()).find(is_guess) {
+            calls.truncate(first_guess);
+        }
+        calls
+    }
+
     fn finishes(&self, call: &ToolCall) -> bool {
         self.role.all.0.iter().any(|tool| tool.name() == call.tool && matches!(tool.runner, Runner::Finish))
+    }
+}
+
+/// Whether every text and number in a value is one that has been shown.
+fn is_made_of(value: &Value, is_shown: &dyn Fn(&str) -> bool) -> bool {
+    match value {
+        Value::String(text) => is_shown(text),
+        Value::Number(number) => is_shown(&number.to_string()),
+        Value::Array(items) => items.iter().all(|item| is_made_of(item, is_shown)),
+        Value::Object(fields) => fields.values().all(|field| is_made_of(field, is_shown)),
+        Value::Bool(_) | Value::Null => true,
     }
 }

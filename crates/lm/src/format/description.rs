@@ -24,6 +24,8 @@ pub(super) enum Feature {
     WordsBesideThought,
     /// A result that follows no `tool_calls`.
     LooseResults,
+    /// Such a result, in another way than the user's words.
+    ResultsApart,
     /// An id of a call that has other than nine letters and digits.
     LongIds,
     ToolsWithoutDescription,

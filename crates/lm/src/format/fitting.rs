@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::calls::spaced;
 use super::description::{Feature, Format, ToolPlace};
 use crate::chat::{call_id, function_of};
-use crate::marks::Thinking;
+use crate::marks::{Thinking, part};
 use crate::{Error, Message, Place, Result};
 
 /// The keys under which clients send a thought back.
@@ -76,19 +76,23 @@ impl Format {
         }
     }
 
-    /// Calls that the template would drop go into their turn's text. Results that it would drop become the user's.
+    /// Calls that the template would drop go into their turn's text. A result that it would drop, or pass off as the
+    /// user's words, goes between marks in a turn of the user's.
     fn place_calls(&self, turns: &mut [Message]) {
         let last_question = turns.iter().rposition(|turn| turn.role == "user");
         let mut follows_calls = false;
+        let mut follows_text_calls = false;
         for (index, turn) in turns.iter_mut().enumerate() {
             if turn.role == "tool" {
-                if !follows_calls && !self.prints(Feature::LooseResults) {
-                    *turn = Message::new("user", std::mem::take(&mut turn.content));
+                let is_dropped = !follows_calls && !self.prints(Feature::LooseResults);
+                if is_dropped || follows_text_calls && !self.prints(Feature::ResultsApart) {
+                    *turn = Message::new("user", part::RESULT.join(&turn.content));
                 }
                 continue;
             }
             let loses_words = !turn.content.trim().is_empty() && !self.prints(Feature::WordsBesideCalls);
-            if !turn.calls().is_empty() && (loses_words || !self.prints(Feature::Calls)) {
+            follows_text_calls = !turn.calls().is_empty() && (loses_words || !self.prints(Feature::Calls));
+            if follows_text_calls {
                 self.write_out(turn, Some(index) > last_question);
             }
             follows_calls = !turn.calls().is_empty();

@@ -19,6 +19,8 @@ static MARK_SHAPE: LazyLock<Regex> =
 
 enum Question {
     Prints(Feature),
+    /// Whether it differs from the probe before it.
+    PrintsApart(Feature),
     TakesTools(ToolPlace),
     TakesThoughtAs(&'static str),
     /// Only the marks in it matter.
@@ -94,6 +96,7 @@ impl Probe {
         let round = |said: Message, id| vec![user(1), said, result(id)];
         let words = text_of("assistant", 1);
         let thoughtful = calls(&[first], &words).with(THOUGHT_KEYS[0], "Hm.").with(THOUGHT_KEYS[1], "Hm.");
+        let as_words = Message::new("user", result(first).content);
         let mut unthinking = user(1);
         unthinking.template_variables.insert("enable_thinking".into(), false.into());
         let mut undescribed = user(1);
@@ -106,6 +109,7 @@ impl Probe {
             Self::new(Prints(LateSystem), vec![user(1), assistant(1), system(1), user(2)]),
             Self::new(Prints(RepeatedRoles), vec![user(1), user(2), assistant(1), assistant(2), user(3)]),
             Self::new(Prints(LooseResults), vec![user(1), assistant(1), result(first), assistant(2), user(2)]),
+            Self::new(PrintsApart(ResultsApart), vec![user(1), assistant(1), as_words, assistant(2), user(2)]),
             Self::new(Prints(ToolsWithoutDescription), vec![undescribed]),
             Self::with_tools(Prints(Calls), round(calls(&[first], ""), first)),
             Self::with_tools(Prints(LongIds), round(calls(&[long], ""), long)),
@@ -137,17 +141,20 @@ impl Format {
     pub fn learn(printed: Vec<(Probe, Option<String>)>, in_vocabulary: &[Thinking]) -> Self {
         let mut format = Self { tools: ToolPlace::Nowhere, ..Self::default() };
         let mut all = String::new();
+        let mut before = None;
         for (Probe { question, wanted, .. }, text) in printed {
             let came_through = text.as_ref().is_some_and(|text| wanted.iter().all(|part| text.contains(part)));
             match question {
                 Question::Prints(feature) if !came_through => format.dropped.push(feature),
+                Question::PrintsApart(feature) if text == before => format.dropped.push(feature),
                 Question::TakesTools(place) if came_through && !format.takes_tools() => format.tools = place,
                 Question::TakesThoughtAs(key) if came_through && format.thought_key.is_none() => {
                     format.thought_key = Some(key.into());
                 }
                 _ => {}
             }
-            all.extend(text);
+            all.extend(text.clone());
+            before = text;
         }
         let is_shown = |thinking: &Thinking| all.contains(thinking.opens());
         format.thinking = Thinking::ALL.into_iter().find(is_shown).or(in_vocabulary.first().copied());

@@ -47,6 +47,10 @@ impl Judge {
         self.labels.is_some() && self.marker.is_none()
     }
 
+    pub(super) fn has_marker(&self) -> bool {
+        self.marker.is_some()
+    }
+
     /// Fails if its template lacks a hole, or has an unknown one.
     pub fn check(&self) -> Result<()> {
         let required: &[&str] = if self.chat { &[] } else { &["steps"] };

@@ -119,6 +119,8 @@ impl Rewards {
         // A judge's labels without a marker are scored as the next text.
         if self.judge().is_some_and(Judge::scores_labels) {
             fixes.push(Fix::Borders);
+        } else if self.judge().is_some_and(Judge::has_marker) {
+            fixes.push(Fix::Conversations);
         }
         if !self.guides.is_empty() {
             fixes.push(Fix::Ranking);
