@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use branchwise_lm::{Completion, Model, Prompt, Sampling};
+use branchwise_lm::{Completion, Cost, Model, Prompt, Sampling};
 use branchwise_task::Attempt;
 use serde_json::json;
 
@@ -13,7 +13,7 @@ use crate::{Result, telemetry};
 /// Models whose requests count on one meter.
 pub(crate) struct Account {
     pub(crate) attempt: Attempt,
-    /// The tokens that have been charged to some budget.
+    /// The tokens that the journal has.
     charged: AtomicU64,
 }
 
@@ -32,7 +32,7 @@ pub(crate) struct Asker<'a> {
 
 impl Asker<'_> {
     pub(crate) fn model(&self, name: &str) -> Result<Model> {
-        Ok(self.account.attempt.model(name)?)
+        Ok(self.account.attempt.model(name)?.within(&self.budget.allowance))
     }
 
     /// What the model answers, without its thought. `turn` is the question's id in the journal.
@@ -77,14 +77,13 @@ impl Asker<'_> {
         asking: impl Future<Output = Result<Vec<(String, f64)>>>,
     ) -> Result<Vec<(String, f64)>> {
         if let Some(Entry::Reply { replies, tokens, .. }) = self.journal.earlier("reply", turn) {
-            self.budget.add_tokens(tokens);
+            self.budget.allowance.charge(Cost { tokens, ..Cost::default() });
             return Ok(replies);
         }
         let replies = asking.await?;
         let so_far = self.account.attempt.meter.usage().tokens_distinct;
         let tokens = so_far - self.account.charged.swap(so_far, Relaxed);
         self.journal.write(Entry::Reply { turn: turn.into(), replies: replies.clone(), tokens })?;
-        self.budget.add_tokens(tokens);
         Ok(replies)
     }
 }

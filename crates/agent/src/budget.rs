@@ -3,39 +3,50 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use branchwise_lm::{Allowance, Cost};
+
 use crate::{AgentSettings, Stop};
 
 pub(crate) struct Budget<'a> {
+    pub(crate) allowance: Allowance,
     max_steps: u64,
-    max_tokens: u64,
     deadline: Option<Instant>,
     steps: AtomicU64,
-    tokens: AtomicU64,
     whole: Option<&'a Budget<'a>>,
 }
 
 impl Budget<'_> {
-    pub(crate) fn new(settings: &AgentSettings) -> Self {
-        let deadline = settings.seconds.map(|seconds| Instant::now() + Duration::from_secs_f64(seconds));
-        let (max_steps, max_tokens) = (settings.max_steps as u64, settings.tokens.unwrap_or(u64::MAX));
-        Self { max_steps, max_tokens, deadline, steps: 0.into(), tokens: 0.into(), whole: None }
+    /// `of_arm` holds the budgets of an experiment's arm.
+    pub(crate) fn new(settings: &AgentSettings, of_arm: &Allowance) -> Self {
+        Self {
+            allowance: of_arm.part(Cost { tokens: settings.tokens.unwrap_or(u64::MAX), ..Cost::ENDLESS }),
+            max_steps: settings.max_steps as u64,
+            deadline: settings.seconds.map(|seconds| Instant::now() + Duration::from_secs_f64(seconds)),
+            steps: 0.into(),
+            whole: None,
+        }
     }
 
     /// One of `parts` equal parts of what is left.
     pub(crate) fn slice(&self, parts: usize) -> Budget<'_> {
-        let (max_steps, max_tokens) =
-            (self.steps_left().div_ceil(parts) as u64, self.max_tokens.saturating_sub(self.tokens()) / parts as u64);
-        Budget { max_steps, max_tokens, deadline: self.deadline, steps: 0.into(), tokens: 0.into(), whole: Some(self) }
+        self.at_most(self.steps_left().div_ceil(parts), self.tokens_left().map(|left| left / parts as u64))
     }
 
     /// What is left, but no more than this.
     pub(crate) fn at_most(&self, steps: usize, tokens: Option<u64>) -> Budget<'_> {
-        let all = self.slice(1);
+        let tokens = tokens.into_iter().chain(self.tokens_left()).min().unwrap_or(u64::MAX);
         Budget {
-            max_steps: all.max_steps.min(steps as u64),
-            max_tokens: all.max_tokens.min(tokens.unwrap_or(u64::MAX)),
-            ..all
+            allowance: self.allowance.part(Cost { tokens, ..Cost::ENDLESS }),
+            max_steps: steps.min(self.steps_left()) as u64,
+            deadline: self.deadline,
+            steps: 0.into(),
+            whole: Some(self),
         }
+    }
+
+    fn tokens_left(&self) -> Option<u64> {
+        let left = self.allowance.left().tokens;
+        (left < u64::MAX - self.tokens()).then_some(left)
     }
 
     pub(crate) fn steps(&self) -> usize {
@@ -47,7 +58,7 @@ impl Budget<'_> {
     }
 
     pub(crate) fn tokens(&self) -> u64 {
-        self.tokens.load(Relaxed)
+        self.allowance.spent().tokens
     }
 
     /// False if there is none left. A run's futures are polled by one task, so nothing comes between check and count.
@@ -63,15 +74,10 @@ impl Budget<'_> {
         self.whole.inspect(|whole| whole.give_back(steps));
     }
 
-    pub(crate) fn add_tokens(&self, tokens: u64) {
-        self.tokens.fetch_add(tokens, Relaxed);
-        self.whole.inspect(|whole| whole.add_tokens(tokens));
-    }
-
     pub(crate) fn spent(&self) -> Option<Stop> {
         if self.steps_left() == 0 {
             Some(Stop::Steps)
-        } else if self.tokens() >= self.max_tokens {
+        } else if self.tokens_left() == Some(0) || self.allowance.ran_out_of().is_some() {
             Some(Stop::Tokens)
         } else if self.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
             Some(Stop::Seconds)

@@ -42,7 +42,11 @@ pub(crate) async fn run(
         if best.verdict.passed || budget.spent().is_some() {
             break;
         }
-        let plan = match Origin::new(0, "plan").of(write(harness, role, budget, &state, &notes, round)).await? {
+        let written = Origin::new(0, "plan").of(write(harness, role, budget, &state, &notes, round)).await;
+        if budget.allowance.ran_out_of().is_some() {
+            break;
+        }
+        let plan = match written? {
             Ok(plan) => plan,
             Err(fault) => {
                 notes.push(format!("A plan was refused: {fault}."));

@@ -127,7 +127,7 @@ async fn search_once(
 ) -> Result<Trace> {
     let own_account = harness.account();
     let account = assignment.within.map_or(&*own_account, |within| within.account);
-    let mut attempt = account.attempt.clone();
+    let mut attempt = account.attempt.within(&assignment.budget.allowance);
     attempt.settings = settings;
     attempt.seed = seed_for(harness.settings.seed, &name);
     attempt.first_node = harness.next_first_node();

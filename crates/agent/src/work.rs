@@ -31,7 +31,7 @@ pub(crate) async fn work(harness: &Harness) -> Result<(Outcome, State)> {
 
 async fn follow_strategy(harness: &Harness) -> Result<(Outcome, State)> {
     let settings = &harness.settings;
-    let budget = Budget::new(settings);
+    let budget = Budget::new(settings, &harness.account().attempt.allowance);
     let mut plans = Vec::new();
     let start = State::new(harness.start.clone(), harness.verify(&harness.start).await?);
     let Reached { state, stop, question } = match settings.strategy {

@@ -3,7 +3,7 @@
 use branchwise_infer::{Engine, EngineSettings, devices};
 use branchwise_input::{Table, parse_table, to_table};
 use branchwise_lm::Model;
-use branchwise_remote::{ServerSettings, connect};
+use branchwise_remote::{ServerSettings, assign_default_key, connect};
 use branchwise_task::{Error, Result};
 use serde_json::Value;
 
@@ -49,16 +49,22 @@ fn each<T: serde::de::DeserializeOwned>(table: &Table, key: &str) -> Result<Vec<
 /// This blocks, and needs a tokio runtime of several threads.
 pub(crate) fn open(tables: &[&Table]) -> Result<Vec<Vec<Model>>, (usize, Error)> {
     let mut models = vec![Vec::new(); tables.len()];
+    let mut served = Vec::new();
     let mut owners = Vec::new();
     let mut engines = Vec::new();
     for (index, table) in tables.iter().enumerate() {
         match Replicas::read(table).map_err(|error| (index, error))? {
-            Replicas::Servers(servers) => models[index] = connect_all(&servers).map_err(|error| (index, error))?,
+            Replicas::Servers(servers) => served.push((index, servers)),
             Replicas::Engines(replicas) => {
                 owners.extend(replicas.iter().map(|_| index));
                 engines.extend(replicas);
             }
         }
+    }
+    assign_default_key(&mut Vec::from_iter(served.iter_mut().map(|(_, servers)| servers)))
+        .map_err(|error| (served[0].0, error.into()))?;
+    for (index, servers) in served {
+        models[index] = connect_all(&servers).map_err(|error| (index, error))?;
     }
     let loaded = Engine::load_together(&engines).map_err(|(engine, error)| (owners[engine], error.into()))?;
     loaded.iter().zip(owners).for_each(|(engine, owner)| models[owner].push(engine.model()));

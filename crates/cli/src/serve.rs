@@ -5,6 +5,7 @@ use std::time::Duration;
 use branchwise_infer::{Engine, EngineSettings, LocalEncoders};
 use branchwise_input::at;
 use branchwise_lm::Encoders;
+use branchwise_remote::{KEY_VARIABLE, key_in};
 use branchwise_retrieve::DEFAULT_EMBEDDER;
 use branchwise_serve::{Limits, Listener, Offer};
 use branchwise_task::{Error, Result};
@@ -42,6 +43,9 @@ pub(crate) struct Arguments {
     /// The largest body of a request
     #[arg(long, value_name = "N", default_value_t = 8, value_parser = value_parser!(u32).range(1..=1024))]
     body_mib: u32,
+    /// The most memory that a request's sequences and replies may take
+    #[arg(long, value_name = "N", default_value_t = 256, value_parser = value_parser!(u32).range(1..=1 << 20))]
+    reply_mib: u32,
     /// The most sequences that one search has at a time. 0 allows no search
     #[arg(long, value_name = "N", default_value_t = 64)]
     search_width: u32,
@@ -84,7 +88,7 @@ impl Arguments {
 }
 
 pub(crate) async fn serve(arguments: Arguments) -> Result<Verdict> {
-    let key = std::env::var("BRANCHWISE_API_KEY").ok().map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
+    let key = key_in(KEY_VARIABLE);
     let listener = Listener::bind(&arguments.host, arguments.port, key.as_deref()).await?;
     let offer = arguments.load()?;
     if let Some(judge) = &offer.judge {
@@ -93,6 +97,7 @@ pub(crate) async fn serve(arguments: Arguments) -> Result<Verdict> {
     let limits = Limits {
         queue: arguments.queue as usize,
         body_bytes: (arguments.body_mib as usize) << 20,
+        reply_bytes: (arguments.reply_mib as usize) << 20,
         search_width: arguments.search_width.min(arguments.queue) as usize,
         search_tokens: arguments.search_tokens,
         search_seconds: arguments.search_seconds.into(),

@@ -93,7 +93,7 @@ pub struct AtK {
     pub accuracy: Curves<f64>,
     /// Their 95% intervals.
     pub intervals: Curves<[f64; 2]>,
-    /// The mean distinct tokens of k paths: k n-ths of those of all n.
+    /// The mean distinct tokens of the first k paths, which are those that a run with k paths samples.
     pub tokens: Vec<f64>,
     /// Likewise, if it is known.
     pub flops: Option<Vec<f64>>,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use branchwise_lm::ModelUsage;
 use branchwise_search::Interim;
-use branchwise_task::{Graded, InterimRecord};
+use branchwise_task::{Attempt, Graded, InterimRecord};
 use serde::{Deserialize, Serialize};
 
 use crate::at_k::{self, Curves};
@@ -20,18 +20,27 @@ pub(crate) struct Scaling {
     pub(crate) by_model: BTreeMap<String, ModelUsage>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) at_k: Option<Curves<f64>>,
+    /// The distinct tokens of its first k paths, from k = 1.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    tokens_at_k: Vec<f64>,
+    /// Likewise.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    flops_at_k: Vec<f64>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) interim: Vec<InterimRecord>,
 }
 
 impl Scaling {
-    pub(crate) fn new(row: &Row, graded: Option<&Graded>, by_model: BTreeMap<String, ModelUsage>) -> Self {
+    pub(crate) fn new(row: &Row, graded: Option<&Graded>, attempt: &Attempt) -> Self {
         let graded = graded.filter(|graded| graded.error.is_none());
         // A pool that was broken off at a goal is no fair sample.
         let pool = graded.filter(|graded| graded.is_pool && row.stop != "goal");
+        let costs = pool.and_then(|graded| attempt.meter.cost_by_paths(graded.iterations)).unwrap_or_default();
         Self {
             key: row.key(),
-            by_model,
+            by_model: attempt.usage_by_model(),
+            tokens_at_k: costs.iter().map(|cost| cost.tokens as f64).collect(),
+            flops_at_k: costs.iter().map(|cost| cost.flops).collect(),
             at_k: pool.map(|graded| at_k::of_pool(&graded.tree.candidates, graded.iterations)),
             interim: graded.map(|graded| graded.tree.interim.clone()).unwrap_or_default(),
         }
@@ -106,15 +115,20 @@ fn at_k(searches: &[Search<'_>], has_flops: bool) -> Option<AtK> {
     let majority = curve(|at_k| &at_k.majority);
     let weighted = curve(|at_k| &at_k.weighted);
     let best = curve(|at_k| &at_k.best);
-    let cost = |of_all: fn(&Search<'_>) -> f64| {
-        let of_one = mean(searches, |search| of_all(search) / search.row.iterations.max(size) as f64);
-        Vec::from_iter((1..=size).map(|k| k as f64 * of_one))
+    // A search that failed has no costs by path, and neither has one of an earlier release.
+    let cost = |search: &Search<'_>, k: usize, by_path: &[f64], of_all: f64| match by_path.get(k - 1) {
+        Some(&cost) => cost,
+        None => of_all * k as f64 / search.row.iterations.max(size) as f64,
     };
+    let tokens =
+        |k| mean(searches, |search| cost(search, k, &search.line.tokens_at_k, search.row.tokens_distinct as f64));
+    let flops =
+        |k| mean(searches, |search| cost(search, k, &search.line.flops_at_k, search.line.flops().unwrap_or(0.0)));
     Some(AtK {
         accuracy: Curves { pass: pass.0, majority: majority.0, weighted: weighted.0, best: best.0 },
         intervals: Curves { pass: pass.1, majority: majority.1, weighted: weighted.1, best: best.1 },
-        tokens: cost(|search| search.row.tokens_distinct as f64),
-        flops: has_flops.then(|| cost(|search| search.line.flops().unwrap_or(0.0))),
+        tokens: (1..=size).map(tokens).collect(),
+        flops: has_flops.then(|| (1..=size).map(flops).collect()),
     })
 }
 

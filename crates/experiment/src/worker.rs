@@ -93,11 +93,20 @@ impl Worker {
             }
             let of_model = |name: &String| fingerprint::of_model(&preview.models[name], &worker.models[name][0].info());
             let models: BTreeMap<_, _> = arm.models.iter().map(|name| (name, of_model(name))).collect();
+            if shown.search.flops.is_some()
+                && let Some(name) = arm.models.iter().find(|name| worker.models[*name][0].info().flops_per_token == 0)
+            {
+                let cause = format!(
+                    "a budget of `flops` needs the shape of the model `{name}`, which its server does not tell"
+                );
+                return Err(Error::Input(format!("{}: the arm `{}`: {cause}", experiment.source, shown.name)));
+            }
+            let budgets = (shown.search.tokens.is_some() && !models.is_empty()).then_some(Fix::Budgets);
             let describe = |fix: Fix| (json!(fix).as_str().unwrap_or_default().into(), fix.cause().into());
             // Code that is given every model may call one in any way.
             let any_call = (needs.takes_all_models && !models.is_empty()).then_some(Fix::Borders);
             worker.info.arms.push(ArmInfo {
-                fixes: needs.fixes.iter().copied().chain(any_call).map(describe).collect(),
+                fixes: needs.fixes.iter().copied().chain(any_call).chain(budgets).map(describe).collect(),
                 fingerprint: json!({"models": models, "files": fingerprint::of_files(&arm.files)}),
                 name: shown.name,
                 given: shown.given,
@@ -138,6 +147,7 @@ impl Worker {
             TreeDetail::Full | TreeDetail::Path => self.meter.child().transcribing(),
             _ => self.meter.child(),
         };
+        let meter = if arm.settings.samples_paths() { meter.noting_paths() } else { meter };
         let mut attempt = Attempt::new(arm.settings.clone(), seed_for(seed, &problem), &models, meter.clone());
         attempt.function.clone_from(&arm.function);
         attempt.keeps_interim_answers = true;
@@ -150,7 +160,7 @@ impl Worker {
         }
         let mut row = Row { arm: name, problem, seed, seconds: started.elapsed().as_secs_f64(), ..Row::default() };
         row.fill(outcome.as_ref().map_err(String::clone), meter.usage());
-        let scaling = Some(Scaling::new(&row, outcome.as_ref().ok(), attempt.usage_by_model()));
+        let scaling = Some(Scaling::new(&row, outcome.as_ref().ok(), &attempt));
         let files = outcome.as_ref().map(|graded| graded.files.clone()).unwrap_or_default();
         let kept = if detail == TreeDetail::None { None } else { outcome.ok() };
         let (tree, lines) =

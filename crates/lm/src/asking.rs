@@ -20,7 +20,8 @@ impl Model {
         let continuations: Vec<_> = continuations.into_iter().map(Into::into).collect();
         let prompt = prompt.into();
         Origin::tell_listener(&prompt).await;
-        let own = continuations.iter().map(|continuation| continuation.clone().for_model(self.tally.model)).collect();
+        let own =
+            continuations.iter().map(|continuation| continuation.clone().for_model(self.tally.model.id)).collect();
         let model = self.for_one_request();
         let scores = self.backend.score(self.own(prompt.clone())?, own, &model.tally).await?;
         let reply = |(continuation, score): (Continuation, &Score)| {
@@ -77,13 +78,13 @@ impl Model {
     pub(crate) async fn generate_once(&self, prompt: Prompt, sampling: &Sampling) -> Result<Vec<Completion>> {
         let mut completions = self.backend.generate(self.own(prompt)?, sampling, &self.tally).await?;
         for completion in completions.iter_mut().filter(|written| !written.token_ids.is_empty()) {
-            completion.author = Some(self.tally.model);
+            completion.author = Some(self.tally.model.id);
         }
         Ok(completions)
     }
 
     fn own(&self, prompt: Prompt) -> Result<Prompt> {
-        prompt.for_model(self.tally.model)
+        prompt.for_model(self.tally.model.id)
     }
 
     /// The log-probabilities of candidates for the token after the prompt.

@@ -1,7 +1,7 @@
 //! What a language model is asked and what it answers.
 //!
 //! Tasks call a [`Model`]. Back ends implement [`LanguageModel`]. A [`Meter`] counts what a search
-//! asked for. A [`Format`] says how a model's conversations are written, and a [`Reader`] takes its replies apart.
+//! asked for, and an [`Allowance`] limits that. A [`Format`] says how a model's conversations are written, and a [`Reader`] takes its replies apart.
 //! Nothing here touches a tensor.
 
 /// Field-wise `+=` and `-` for a struct of counts.
@@ -24,6 +24,7 @@ macro_rules! counters {
     };
 }
 
+mod allowance;
 mod asking;
 mod chat;
 mod encoder;
@@ -35,6 +36,7 @@ mod model;
 mod observer;
 mod origin;
 mod place;
+mod prefixes;
 mod reading;
 mod relay;
 mod reply;
@@ -43,15 +45,17 @@ mod request;
 mod sampling;
 mod steps;
 mod stream;
+mod tally;
 mod transcript;
 mod written;
 
+pub use allowance::{Allowance, Cost, Measure, Reservation};
 pub use chat::{Message, call_id};
 pub use encoder::{EmbedAs, Embedder, EmbedderInfo, Encoders, Reranker};
 pub use error::{Error, Result};
 pub use format::{Calling, Format, GUARD, Probe, Shield, defused};
 pub use marks::{CallForm, MARKS, Thinking, marks_among};
-pub use meter::{Meter, ModelUsage, Tally, Usage};
+pub use meter::{Meter, ModelUsage, Usage};
 pub use model::{LanguageModel, Model};
 pub use observer::{Chosen, Observer};
 pub use origin::{Origin, Steering};
@@ -62,6 +66,7 @@ pub use reply::{Completion, FinishReason, ModelInfo, Reward, Score, Stats, Token
 pub use request::{Continuation, NextTokens, Prompt, RewardOptions};
 pub use sampling::{Constraint, Penalties, Sampling, SamplingKeys, with_fixed_layout};
 pub use stream::{Ender, Piece};
+pub use tally::{Need, Tally};
 pub use transcript::{Exchange, Line, Prompts, Reply, Transcript};
 pub use written::Written;
 

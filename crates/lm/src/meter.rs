@@ -1,10 +1,14 @@
+//! Counting what requests cost.
+
+use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::{ModelInfo, Token, Transcript};
+use crate::prefixes::{PrefixTree, Spot};
+use crate::{Cost, ModelInfo, Token, Transcript};
 
 /// A meter with children forgets what it has seen once that is this many tokens, so that a long run does not grow.
 const REMEMBERED_TOKENS: usize = 1 << 21;
@@ -51,11 +55,61 @@ struct Shared {
 struct Counts {
     usage: Usage,
     seen_by_model: FxHashMap<u64, PrefixTree>,
-    /// For each model, also the keys that its distinct tokens attend to.
-    by_model: FxHashMap<u64, (ModelUsage, u64)>,
+    by_model: FxHashMap<u64, Cost>,
+    /// Every sequence, if [`Meter::noting_paths`] has asked for that.
+    noted: Option<Vec<Noted>>,
     remembered: usize,
     first_miss: Option<usize>,
     transcript: Option<Transcript>,
+}
+
+/// A sequence, with the first of a search's sampled paths that needs it.
+#[derive(Debug, Clone, Copy)]
+struct Noted {
+    path: usize,
+    model: Rates,
+    end: Option<Spot>,
+    length: usize,
+}
+
+/// A model, and what its tokens take.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Rates {
+    pub(crate) id: u64,
+    pub(crate) flops_per_token: u64,
+    flops_per_key: u64,
+}
+
+impl Rates {
+    pub(crate) fn new(id: u64, info: &ModelInfo) -> Self {
+        Self { id, flops_per_token: info.flops_per_token, flops_per_key: info.flops_per_key }
+    }
+
+    /// That of computing the tokens at these positions, each of which attends to itself and to all before it.
+    pub(crate) fn cost_of(self, positions: Range<usize>) -> Cost {
+        let count = positions.len() as f64;
+        let keys = count * (positions.start as f64 + 1.0 + positions.end as f64) / 2.0;
+        let flops = count * self.flops_per_token as f64 + keys * self.flops_per_key as f64;
+        Cost { tokens: positions.len() as u64, generated_tokens: 0, flops }
+    }
+}
+
+/// A sequence that a back end has answered.
+pub(crate) struct Answered<'a> {
+    pub(crate) tokens: &'a [Token],
+    pub(crate) generated: usize,
+    pub(crate) computed: usize,
+    /// How many of the model's own tokens each one of the prompt stands for.
+    pub(crate) prompt_scale: f64,
+    pub(crate) path: usize,
+}
+
+impl Answered<'_> {
+    /// The model's own tokens in so many at the end.
+    fn real_length_of_last(&self, count: usize) -> u64 {
+        let of_prompt = count.saturating_sub(self.generated);
+        (of_prompt as f64 * self.prompt_scale).round() as u64 + (count - of_prompt) as u64
+    }
 }
 
 impl Meter {
@@ -87,11 +141,89 @@ impl Meter {
         self.counts().transcript.take().unwrap_or_default()
     }
 
-    pub(crate) fn usage_of(&self, model: u64, info: &ModelInfo) -> Option<ModelUsage> {
-        let (usage, keys) = *self.counts().by_model.get(&model)?;
-        let flops =
-            usage.tokens_distinct as f64 * info.flops_per_token as f64 + keys as f64 * info.flops_per_key as f64;
-        Some(ModelUsage { flops: (info.flops_per_token > 0).then_some(flops), ..usage })
+    /// Starts to note for which [path](crate::Origin::on_path) each request is made.
+    #[must_use]
+    pub fn noting_paths(self) -> Self {
+        self.counts().noted.get_or_insert_default();
+        self
+    }
+
+    /// For each k from 1 to `paths`, the distinct tokens and their operations, had only the first k paths been sampled.
+    pub fn cost_by_paths(&self, paths: usize) -> Option<Vec<Cost>> {
+        let counts = self.counts();
+        let mut noted = counts.noted.clone()?;
+        noted.sort_by_key(|sequence| sequence.path);
+        let mut marked: FxHashMap<u64, _> = FxHashMap::default();
+        let mut added = vec![Cost::default(); paths];
+        for Noted { path, model, end, length } in noted {
+            let new = counts.seen_by_model[&model.id].mark(end, marked.entry(model.id).or_default());
+            let own = added.get_mut(path)?;
+            *own = *own + model.cost_of(length - new..length);
+        }
+        // This is 1, unless a server has counted a prompt in other tokens than ours.
+        let scale =
+            counts.usage.tokens_distinct as f64 / added.iter().map(|cost| cost.tokens).sum::<u64>().max(1) as f64;
+        let mut sum = Cost::default();
+        let so_far = |more: Cost| {
+            sum = sum + more;
+            Cost { tokens: (sum.tokens as f64 * scale).round() as u64, ..sum }
+        };
+        Some(added.into_iter().map(so_far).collect())
+    }
+
+    pub(crate) fn usage_of(&self, model: Rates) -> Option<ModelUsage> {
+        let cost = *self.counts().by_model.get(&model.id)?;
+        let flops = (model.flops_per_token > 0).then_some(cost.flops);
+        Some(ModelUsage { tokens_distinct: cost.tokens, tokens_generated: cost.generated_tokens, flops })
+    }
+
+    /// How many of a sequence's first tokens it has counted already.
+    pub(crate) fn known_of(&self, model: u64, tokens: &[Token]) -> usize {
+        self.counts().seen_by_model.get(&model).map_or(0, |seen| tokens.len() - seen.find(tokens).1.len())
+    }
+
+    pub(crate) fn note_cache_miss(&self, position: usize) {
+        let mut counts = self.counts();
+        counts.first_miss = Some(counts.first_miss.map_or(position, |earlier| earlier.min(position)));
+        self.0.parent.as_ref().inspect(|parent| parent.note_cache_miss(position));
+    }
+
+    /// Counts a sequence, and gives what it has added on this meter.
+    pub(crate) fn count(&self, model: Rates, sequence: &Answered<'_>) -> Cost {
+        if let Some(parent) = &self.0.parent {
+            parent.forget_if_large();
+            parent.count(model, sequence);
+        }
+        let mut counts = self.counts();
+        let length = sequence.tokens.len();
+        let (end, new) = counts.seen_by_model.entry(model.id).or_default().insert(sequence.tokens);
+        counts.remembered += new;
+        if let Some(noted) = &mut counts.noted {
+            noted.push(Noted { path: sequence.path, model, end, length });
+        }
+        let cost = Cost {
+            tokens: sequence.real_length_of_last(new),
+            generated_tokens: sequence.generated as u64,
+            ..model.cost_of(length - new..length)
+        };
+        let own = counts.by_model.entry(model.id).or_default();
+        *own = *own + cost;
+        counts.usage += Usage {
+            tokens_requested: sequence.real_length_of_last(length),
+            tokens_distinct: cost.tokens,
+            tokens_generated: cost.generated_tokens,
+            tokens_computed: sequence.computed as u64,
+        };
+        cost
+    }
+
+    fn forget_if_large(&self) {
+        let mut counts = self.counts();
+        if counts.remembered > REMEMBERED_TOKENS {
+            counts.seen_by_model.clear();
+            counts.remembered = 0;
+            counts.noted = None;
+        }
     }
 
     pub(crate) fn is_transcribing(&self) -> bool {
@@ -107,73 +239,6 @@ impl Meter {
     }
 }
 
-/// Where a back end reports the sequences that it answered.
-#[derive(Debug, Clone)]
-pub struct Tally {
-    pub(crate) meter: Option<Meter>,
-    pub(crate) model: u64,
-    /// For a request that is transcribed, the tokens of its sequences.
-    pub(crate) sequences: Option<Arc<Mutex<Vec<Vec<Token>>>>>,
-}
-
-impl Tally {
-    /// Notes the position from which a sequence had to be computed.
-    pub fn record_cache_miss(&self, position: usize) {
-        for meter in std::iter::successors(self.meter.as_ref(), |meter| meter.0.parent.as_ref()) {
-            let mut counts = meter.counts();
-            counts.first_miss = Some(counts.first_miss.map_or(position, |earlier| earlier.min(position)));
-        }
-    }
-
-    /// Counts one sequence: all its tokens, how many were generated, and how many were computed for it.
-    pub fn record(&self, tokens: &[Token], generated: usize, computed: usize) {
-        self.sequences.iter().for_each(|sequences| sequences.lock().push(tokens.into()));
-        for (level, meter) in std::iter::successors(self.meter.as_ref(), |meter| meter.0.parent.as_ref()).enumerate() {
-            let mut counts = meter.counts();
-            if level > 0 && counts.remembered > REMEMBERED_TOKENS {
-                (counts.seen_by_model, counts.remembered) = Default::default();
-            }
-            let new = counts.seen_by_model.entry(self.model).or_default().insert(tokens);
-            counts.remembered += new;
-            let (own, keys) = counts.by_model.entry(self.model).or_default();
-            own.tokens_distinct += new as u64;
-            own.tokens_generated += generated as u64;
-            *keys += (tokens.len() - new + 1..=tokens.len()).sum::<usize>() as u64;
-            counts.usage.tokens_requested += tokens.len() as u64;
-            counts.usage.tokens_distinct += new as u64;
-            counts.usage.tokens_generated += generated as u64;
-            counts.usage.tokens_computed += computed as u64;
-        }
-    }
-}
-
-/// A grow-only prefix tree. Each insertion stores its new tokens as one run, linked from the place
-/// where it left an older run, so nothing is ever split.
-#[derive(Debug, Default)]
-struct PrefixTree {
-    runs: Vec<Box<[Token]>>,
-    /// From (run and the tokens of it matched, next token) to the run that starts with that token.
-    branches: FxHashMap<(Option<(usize, usize)>, Token), usize>,
-}
-
-impl PrefixTree {
-    /// Returns the number of tokens added.
-    fn insert(&mut self, mut tokens: &[Token]) -> usize {
-        let mut place = None;
-        while let Some(&first) = tokens.first() {
-            let run = *self.branches.entry((place, first)).or_insert(self.runs.len());
-            let Some(stored) = self.runs.get(run) else {
-                self.runs.push(tokens.into());
-                break;
-            };
-            let matched = stored.iter().zip(tokens).take_while(|(a, b)| a == b).count();
-            place = Some((run, matched));
-            tokens = &tokens[matched..];
-        }
-        tokens.len()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::collections::HashSet;
@@ -183,14 +248,35 @@ mod tests {
 
     use super::*;
 
+    fn count(meter: &Meter, id: u64, tokens: &[Token], path: usize) {
+        let sequence = Answered { tokens, generated: 0, computed: 0, prompt_scale: 1.0, path };
+        meter.count(Rates { id, flops_per_token: 100, flops_per_key: 3 }, &sequence);
+    }
+
     proptest! {
+        #[test]
+        fn some_paths_cost_what_they_would_alone(requests in vec((0..2u64, 0..5usize, vec(0..3u32, 0..9)), 0..40)) {
+            let all = Meter::default().noting_paths();
+            for (model, path, tokens) in &requests {
+                count(&all, *model, tokens, *path);
+            }
+            for (last, cost) in all.cost_by_paths(5).unwrap().into_iter().enumerate() {
+                let alone = Meter::default();
+                for (model, path, tokens) in requests.iter().filter(|request| request.1 <= last) {
+                    count(&alone, *model, tokens, *path);
+                }
+                prop_assert_eq!(cost, alone.counts().by_model.values().fold(Cost::default(), |sum, &own| sum + own));
+            }
+        }
+
+
         #[test]
         fn distinct_tokens_are_the_distinct_prefixes(requests in vec((0..2u64, 0..2usize, vec(0..3u32, 0..9)), 0..40)) {
             let run = Meter::default();
             let searches = [run.child(), run.child()];
             let mut prefixes = HashSet::new();
             for (model, search, tokens) in &requests {
-                Tally { meter: Some(searches[*search].clone()), model: *model, sequences: None }.record(tokens, 0, 0);
+                count(&searches[*search], *model, tokens, 0);
                 prefixes.extend((1..=tokens.len()).map(|end| (*search, model, &tokens[..end])));
             }
             for (index, search) in searches.iter().enumerate() {

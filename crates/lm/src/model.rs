@@ -1,5 +1,7 @@
 //! The seam for back ends, and the handle to one.
 
+use crate::Allowance;
+use crate::meter::Rates;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -11,6 +13,7 @@ use crate::{
 };
 
 /// A back end. [`Model`] documents each call. Dropping a returned future cancels its work.
+/// Budgets hold exactly if each call [reserves](Tally::reserve) what it may cost.
 #[async_trait]
 pub trait LanguageModel: Send + Sync {
     /// Which model this is.
@@ -100,12 +103,28 @@ impl Model {
     /// Wraps a back end.
     pub fn new(backend: Arc<dyn LanguageModel>) -> Self {
         static MODELS: AtomicU64 = AtomicU64::new(0);
-        Self { backend, tally: Tally { meter: None, model: MODELS.fetch_add(1, Ordering::Relaxed), sequences: None } }
+        let model = Rates::new(MODELS.fetch_add(1, Ordering::Relaxed), &backend.info());
+        Self { backend, tally: Tally { model, ..Tally::default() } }
     }
 
     /// The same model, with its requests counted on `meter`.
     pub fn metered(&self, meter: &Meter) -> Self {
         Self { backend: self.backend.clone(), tally: Tally { meter: Some(meter.clone()), ..self.tally.clone() } }
+    }
+
+    /// The same model, held to an allowance. It must also be [metered](Self::metered).
+    pub fn within(&self, allowance: &Allowance) -> Self {
+        Self {
+            backend: self.backend.clone(),
+            tally: Tally { allowance: Some(allowance.clone()), ..self.tally.clone() },
+        }
+    }
+
+    /// The same model, for a new client. The local engine shares each step among its clients.
+    pub fn for_client(&self) -> Self {
+        static CLIENTS: AtomicU64 = AtomicU64::new(0);
+        let client = Some(CLIENTS.fetch_add(1, Ordering::Relaxed));
+        Self { backend: self.backend.clone(), tally: Tally { client, ..self.tally.clone() } }
     }
 
     /// Which model this is.
@@ -125,7 +144,7 @@ impl Model {
 
     /// What this model's requests have cost on its [meter](Self::metered), if it had any.
     pub fn usage(&self) -> Option<ModelUsage> {
-        self.tally.meter.as_ref()?.usage_of(self.tally.model, &self.info())
+        self.tally.meter.as_ref()?.usage_of(self.tally.model)
     }
 
     /// Fails, with the reason, if the back end cannot [`score`](Self::score).

@@ -17,6 +17,7 @@ use crate::{Completion, Model, Observer, Prompt, Sampling, TokenLogprobs};
 pub struct Origin {
     pub(crate) node: usize,
     pub(crate) hook: &'static str,
+    path: usize,
     pub(crate) steering: Option<Arc<Steering>>,
     /// Takes the prompts, which are then never answered.
     listener: Option<UnboundedSender<Prompt>>,
@@ -29,7 +30,17 @@ tokio::task_local! {
 impl Origin {
     /// A hook of a node.
     pub fn new(node: usize, hook: &'static str) -> Self {
-        Self { node, hook, steering: None, listener: None }
+        Self { node, hook, path: 0, steering: None, listener: None }
+    }
+
+    /// The same, where the search samples paths and this one, counted from zero, is the first to need the hook.
+    #[must_use]
+    pub fn on_path(self, path: usize) -> Self {
+        Self { path, ..self }
+    }
+
+    pub(crate) fn current_path() -> usize {
+        ORIGIN.try_with(|origin| origin.path).unwrap_or(0)
     }
 
     /// The same, with its completions steered.

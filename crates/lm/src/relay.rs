@@ -64,10 +64,20 @@ impl<T> RelayedAnswer<T> {
 }
 
 impl Model {
+    /// The tokens in the prompt of a call that has several sequences or writes one, and otherwise zero.
+    pub fn relayed_length(&self, call: &Relayed) -> usize {
+        match call {
+            Relayed::Score(prompt, _) | Relayed::Generate(prompt, _) => {
+                self.backend.encode(prompt).map_or(0, |tokens| tokens.len())
+            }
+            _ => 0,
+        }
+    }
+
     /// Has the back end answer another process's call.
     pub async fn answer(&self, call: Relayed) -> Result<RelayedAnswer<Value>> {
         let (backend, meter, kept) = (&self.backend, Meter::default(), Arc::default());
-        let tally = Tally { meter: Some(meter.clone()), model: self.tally.model, sequences: Some(Arc::clone(&kept)) };
+        let tally = Tally { meter: Some(meter.clone()), sequences: Some(Arc::clone(&kept)), ..self.tally.clone() };
         let result = match call {
             Relayed::Info => json!(backend.info()),
             Relayed::Format => json!(*backend.format().await?),

@@ -157,6 +157,15 @@ impl Prompt {
 }
 
 impl Continuation {
+    /// The most tokens that it can have.
+    pub fn most_tokens(&self) -> usize {
+        match self {
+            Self::Text(text) => text.len(),
+            Self::Tokens(tokens) => tokens.len(),
+            Self::Written(written) => written.text.len().max(written.token_ids.len()),
+        }
+    }
+
     pub(crate) fn for_model(self, model: u64) -> Self {
         match self {
             Self::Written(own) if own.author == Some(model) && own.healed_tokens == 0 => Self::Tokens(own.token_ids),

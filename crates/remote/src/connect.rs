@@ -16,9 +16,8 @@ pub async fn connect(settings: &ServerSettings) -> Result<Model> {
     if settings.context_tokens == Some(0) {
         return Err(Error::Load("context_tokens must be at least 1".into()));
     }
-    let http = Http::new(settings)?;
-    let listed = http.ask("/v1/models", None, |reply| reply["data"].as_array().cloned()).await;
-    let listed = listed.map_err(|error| Error::Load(error.to_string()))?;
+    let mut http = Http::new(settings)?;
+    let listed = http.find_models().await.map_err(|error| Error::Load(error.to_string()))?;
     // Our own server also lists its embedder, and a name for each search.
     let main = |entry: &Value| entry["owned_by"] != OWNER || entry["kind"] == "model";
     let listed: Vec<_> = listed.into_iter().filter(main).collect();
@@ -62,7 +61,7 @@ pub async fn connect(settings: &ServerSettings) -> Result<Model> {
         owner if owner == "library" || info.name.contains(':') && is_ollama(&http).await => {
             // Ollama gives the time at which the model was last changed.
             weights.push(entry["created"].clone());
-            Kind::Ollama
+            Kind::Ollama { context_tokens: settings.context_tokens }
         }
         _ => Kind::Plain,
     };

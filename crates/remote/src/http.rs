@@ -9,8 +9,8 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 
 use crate::ServerSettings;
+use crate::keys::{KEY_VARIABLE, key_for, key_in};
 
-const KEY_VARIABLE: &str = "BRANCHWISE_API_KEY";
 const MAX_REPLY_MIB: usize = 256;
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
@@ -21,8 +21,11 @@ pub(crate) struct Http {
     client: Client,
     /// Without `/v1` or a final slash.
     pub(crate) root: String,
+    /// What takes the place of `/v1` in a path.
+    api: &'static str,
     key: Option<String>,
-    key_variable: String,
+    /// For when the server refuses us.
+    key_advice: String,
     room: Semaphore,
     retries: u32,
 }
@@ -37,28 +40,52 @@ impl Http {
     pub(crate) fn new(settings: &ServerSettings) -> Result<Self> {
         let url = Url::parse(settings.url.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
         let url = url.ok_or_else(|| Error::Load("url must look like http://localhost:8000/v1".into()))?;
-        let key_variable = settings.key_variable.as_deref().unwrap_or(KEY_VARIABLE).to_owned();
-        let key = std::env::var(&key_variable).ok().map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
+
         let timeout = Duration::try_from_secs_f64(settings.timeout).ok().filter(|timeout| !timeout.is_zero());
         if url.password().is_some() || !url.username().is_empty() || url.query().is_some() {
             let cause = "url would be written to the run folder, so it cannot hold a password or a query";
             return Err(Error::Load(format!("{cause}: put the key in {KEY_VARIABLE}")));
-        } else if key.is_none() && settings.key_variable.is_some() {
-            return Err(Error::Load("key_variable must be the name of an environment variable that is set".into()));
         } else if settings.connections == 0 || timeout.is_none() {
             return Err(Error::Load("connections and timeout must be above zero".into()));
         }
+        let key = key_for(settings)?;
+        let key_advice = match settings.key_variable.as_deref() {
+            Some(variable) if key.is_some() => format!("put its key in {variable}"),
+            None if key.is_some() || key_in(KEY_VARIABLE).is_none() => format!("put its key in {KEY_VARIABLE}"),
+            _ => "it was sent no key: name the variable that holds its own in `key_variable`".into(),
+        };
         let builder = Client::builder().timeout(timeout.unwrap_or_default()).connect_timeout(Duration::from_secs(10));
         let is_local = matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
         let client = if is_local { builder.no_proxy() } else { builder }.build();
         Ok(Self {
             client: client.map_err(|error| Error::Load(format!("cannot set up HTTP: {error}")))?,
             root: url.as_str().trim_end_matches('/').trim_end_matches("/v1").to_owned(),
+            api: "/v1",
             key,
-            key_variable,
+            key_advice,
             room: Semaphore::new(settings.connections.min(1 << 16)),
             retries: settings.retries,
         })
+    }
+
+    /// The server's list of models. OpenAI's API is under `/v1`, or else right at the address.
+    pub(crate) async fn find_models(&mut self) -> Result<Vec<Value>> {
+        let list = |reply: &Value| reply["data"].as_array().cloned();
+        let first = self.ask("/v1/models", None, list).await;
+        if first.is_err()
+            && let Some(models) = self.send("/models", None).await.ok().as_ref().and_then(list)
+        {
+            self.api = "";
+            return Ok(models);
+        }
+        first
+    }
+
+    fn url_of(&self, path: &str) -> String {
+        match path.strip_prefix("/v1") {
+            Some(rest) => format!("{}{}{rest}", self.root, self.api),
+            None => format!("{}{path}", self.root),
+        }
     }
 
     /// Posts `body`, or gets if there is none. `read` takes the reply apart; what it cannot read is asked for again.
@@ -80,7 +107,7 @@ impl Http {
             };
             tries += 1;
             if tries > self.retries || wait > Some(LONGEST_RETRY_AFTER) {
-                return Err(Error::Backend(format!("{}{path} failed {tries} times, last with {cause}", self.root)));
+                return Err(Error::Backend(format!("{} failed {tries} times, last with {cause}", self.url_of(path))));
             }
             tracing::debug!("retrying {path} after {cause}");
             let pause = FIRST_PAUSE.saturating_mul(1 << (tries - 1).min(16)).min(LONGEST_PAUSE);
@@ -107,7 +134,7 @@ impl Http {
     }
 
     async fn send(&self, path: &str, body: Option<&Value>) -> Result<Value, Failure> {
-        let url = format!("{}{path}", self.root);
+        let url = self.url_of(path);
         let mut request = body.map_or_else(|| self.client.get(&url), |body| self.client.post(&url).json(body));
         if let Some(key) = &self.key {
             request = request.bearer_auth(key);
@@ -124,10 +151,9 @@ impl Http {
         let said = [&reply["error"]["message"], &reply["error"], &reply["message"]].into_iter().find_map(Value::as_str);
         let cause = format!("{status}: {}", self.excerpt(said.unwrap_or(&text)));
         Err(match status {
-            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Failure::Lasting(Error::Backend(format!(
-                "{url} answered {cause}; put its key in {}",
-                self.key_variable
-            ))),
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
+                Failure::Lasting(Error::Backend(format!("{url} answered {cause}; {}", self.key_advice)))
+            }
             StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT => Failure::Passing(cause, wait),
             _ if status.is_server_error() => Failure::Passing(cause, wait),
             _ => Failure::Lasting(Error::Request(format!("{url} answered {cause}"))),

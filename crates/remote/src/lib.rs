@@ -7,6 +7,7 @@ mod connect;
 mod constraint;
 mod dialect;
 mod http;
+mod keys;
 mod ollama;
 mod openings;
 mod own;
@@ -15,5 +16,6 @@ mod server;
 mod settings;
 
 pub use connect::connect;
+pub use keys::{KEY_VARIABLE, assign_default_key, key_in};
 pub use own::{OWNER, RELAY_PATH};
 pub use settings::ServerSettings;

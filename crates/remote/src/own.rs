@@ -4,8 +4,9 @@ use std::sync::{Arc, LazyLock, mpsc};
 
 use async_trait::async_trait;
 use branchwise_lm::{
-    Completion, Continuation, Error, Format, LanguageModel, Message, ModelInfo, NextTokens, Place, Prompt, Relayed,
-    RelayedAnswer, Result, Reward, RewardOptions, Sampling, Score, Stats, Tally, Token, TokenLogprobs,
+    Completion, Constraint, Continuation, Error, Format, LanguageModel, Message, ModelInfo, Need, NextTokens, Place,
+    Prompt, Relayed, RelayedAnswer, Reservation, Result, Reward, RewardOptions, Sampling, Score, Stats, Tally, Token,
+    TokenLogprobs,
 };
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -21,6 +22,9 @@ use crate::openings::Openings;
 pub const OWNER: &str = "branchwise";
 /// Where it takes a [`Relayed`] call.
 pub const RELAY_PATH: &str = "/branchwise/1/call";
+
+/// The most of a prompt's last tokens that merge with what follows them.
+const BORDER_TOKENS: usize = 4;
 
 /// Encoding blocks its caller, whose own runtime may have no thread left to wait for the reply.
 static SIDE: LazyLock<std::io::Result<Runtime>> =
@@ -62,9 +66,50 @@ impl Own {
     }
 
     async fn call<T: DeserializeOwned>(&self, call: Relayed, tally: &Tally) -> Result<T> {
-        let answer = ask(&self.http, &call).await?;
+        let _reserved = self.reserve(&call, tally).await?;
+        self.relay(&call, tally).await
+    }
+
+    async fn relay<T: DeserializeOwned>(&self, call: &Relayed, tally: &Tally) -> Result<T> {
+        let answer = ask(&self.http, call).await?;
         answer.count(tally, &mut self.stats.lock());
         Ok(answer.result)
+    }
+
+    /// Only the prompt is tokenised for this. Any other text is taken to have a token for each byte.
+    async fn reserve(&self, call: &Relayed, tally: &Tally) -> Result<Reservation> {
+        let mut need = Need::default();
+        let mut prompt = None;
+        match call {
+            Relayed::Score(start, continuations) => {
+                prompt = Some(start);
+                need.unknown_tokens = continuations.iter().map(|more| more.most_tokens() + BORDER_TOKENS).sum();
+            }
+            Relayed::Generate(start, sampling) => {
+                prompt = Some(start);
+                need.replies = sampling.n;
+                need.max_tokens = sampling.max_tokens;
+                if let Some(constraint) = &sampling.constraint {
+                    need.healed_tokens = BORDER_TOKENS;
+                    if let Constraint::Choices(choices) = constraint {
+                        need.unknown_tokens = choices.iter().map(|choice| choice.len() + BORDER_TOKENS).sum();
+                    }
+                }
+            }
+            Relayed::NextTokenLogprobs(start, _) | Relayed::Value(start) => prompt = Some(start),
+            // A finished conversation is rendered in another way, and its markers are tokenised apart.
+            Relayed::Reward(start, _) => {
+                let length = json!(start).to_string().len();
+                need.unknown_tokens = length + BORDER_TOKENS;
+                prompt = Some(start);
+            }
+            _ => {}
+        }
+        let tokens: Vec<Token> = match prompt {
+            Some(prompt) if tally.is_limited() => ask(&self.http, &Relayed::Encode(prompt.clone())).await?.result,
+            _ => Vec::new(),
+        };
+        tally.reserve(Need { sequences: vec![&tokens], ..need }).await
     }
 
     fn call_blocking<T: DeserializeOwned + Send + 'static>(&self, call: Relayed) -> Result<T> {
@@ -104,7 +149,14 @@ impl LanguageModel for Own {
     }
 
     async fn generate(&self, prompt: Prompt, sampling: &Sampling, tally: &Tally) -> Result<Vec<Completion>> {
-        self.call(Relayed::Generate(self.with_variables(prompt), Box::new(sampling.clone())), tally).await
+        let mut call = Relayed::Generate(self.with_variables(prompt), Box::new(sampling.clone()));
+        let reserved = self.reserve(&call, tally).await?;
+        if let Relayed::Generate(_, sampling) = &mut call {
+            sampling.max_tokens = reserved.max_tokens;
+        }
+        let completions: Vec<_> = self.relay(&call, tally).await?;
+        reserved.close(&completions);
+        Ok(completions)
     }
 
     async fn next_token_logprobs(&self, prompt: Prompt, of: NextTokens, tally: &Tally) -> Result<TokenLogprobs> {

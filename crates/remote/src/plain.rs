@@ -14,20 +14,39 @@ const STRICT_KEYWORDS: &str = "type properties required additionalProperties ite
     description title pattern format multipleOf minimum maximum exclusiveMinimum exclusiveMaximum minItems maxItems";
 const STRICT_FORMATS: &str = "date-time time date duration email hostname ipv4 ipv6 uuid";
 
+/// No model takes or writes more tokens in one request.
+const MOST_REPORTED: u64 = 1 << 24;
+
 /// A completion, and the reasoning that the server gave apart from it.
 pub(crate) struct Reply {
     pub(crate) completion: Completion,
     pub(crate) reasoning: String,
+    /// As the server has counted them, if it tells.
+    pub(crate) prompt_tokens: Option<usize>,
+    /// Likewise, with any reasoning that it hides.
+    pub(crate) generated_tokens: Option<usize>,
 }
 
 impl Reply {
     pub(crate) fn new(text: &str, reasoning: Option<&str>, reason: FinishReason) -> Self {
         let completion = Completion::new(text.into(), reason, Vec::new(), Vec::new());
-        Self { completion, reasoning: reasoning.unwrap_or_default().into() }
+        Self {
+            completion,
+            reasoning: reasoning.unwrap_or_default().into(),
+            prompt_tokens: None,
+            generated_tokens: None,
+        }
+    }
+
+    /// A count of zero is what some servers give when they have none.
+    pub(crate) fn counted(self, prompt: Option<u64>, generated: Option<u64>) -> Self {
+        let believed =
+            |count: Option<u64>| count.filter(|count| (1..=MOST_REPORTED).contains(count)).map(|count| count as usize);
+        Self { prompt_tokens: believed(prompt), generated_tokens: believed(generated), ..self }
     }
 }
 
-/// It has no tokenizer to ask, so a text's cost is counted as one token for every four bytes.
+/// It has no tokenizer to ask, so a text stands in as one token for every four bytes.
 pub(crate) fn estimate_tokens(text: &str) -> Vec<Token> {
     text.as_bytes().chunks(4).map(|bytes| bytes.iter().fold(0, |token, &byte| token << 8 | Token::from(byte))).collect()
 }
@@ -113,7 +132,9 @@ pub(crate) fn generate(prompt: &Prompt, sampling: &Sampling, seed: u32, is_reaso
     };
     let (schema, read): (_, fn(&Value) -> _) = match (&sampling.constraint, prompt) {
         (Some(Constraint::JsonSchema(schema)), Prompt::Chat(_)) => (Some(schema.clone()), read),
-        (Some(Constraint::Choices(choices)), Prompt::Chat(_)) => (Some(choice_schema(choices)), read_choice),
+        (Some(Constraint::Choices(choices)), Prompt::Chat(_)) => {
+            (Some(choice_schema(choices)), |reply| read(reply).map(unwrap_choice))
+        }
         (Some(_), _) => return refuse("this constraint"),
         (None, _) => (None, read),
     };
@@ -146,17 +167,17 @@ fn is_strict(schema: &Value) -> bool {
 }
 
 /// Some servers take only an object at the top of a schema.
-fn choice_schema(choices: &[String]) -> Value {
+pub(crate) fn choice_schema(choices: &[String]) -> Value {
     json!({"type": "object", "properties": {"choice": {"type": "string", "enum": choices}}, "required": ["choice"],
            "additionalProperties": false})
 }
 
-fn read_choice(reply: &Value) -> Option<Reply> {
-    let mut reply = read(reply)?;
+/// With the text that the object of a [`choice_schema`] holds.
+pub(crate) fn unwrap_choice(mut reply: Reply) -> Reply {
     if let Some(choice) = serde_json::from_str::<Value>(&reply.completion.text).unwrap_or_default()["choice"].as_str() {
         reply.completion.text = choice.into();
     }
-    Some(reply)
+    reply
 }
 
 fn read(reply: &Value) -> Option<Reply> {
@@ -175,7 +196,12 @@ fn read(reply: &Value) -> Option<Reply> {
     if let Some(calls) = message["tool_calls"].as_array().filter(|calls| !calls.is_empty()) {
         text += &CallForm::Json.write(calls);
     }
-    Some(Reply::new(&text, message["reasoning_content"].as_str().or(message["reasoning"].as_str()), reason))
+    let reasoning = message["reasoning_content"].as_str().or(message["reasoning"].as_str());
+    let [prompt, completion, total] =
+        ["prompt_tokens", "completion_tokens", "total_tokens"].map(|key| reply["usage"][key].as_u64());
+    // Some servers leave the reasoning out of `completion_tokens`, but not out of the total.
+    let rest = total.zip(prompt).map(|(total, prompt)| total.saturating_sub(prompt));
+    Some(Reply::new(&text, reasoning, reason).counted(prompt, completion.max(rest)))
 }
 
 /// `None` if the server broke the reply off, as with `abort`, `error` and `content_filter`.

@@ -9,7 +9,8 @@ pub struct ServerSettings {
     pub url: String,
     /// Which of its models to use. It is needed only if there are several.
     pub name: Option<String>,
-    /// The environment variable that holds its key. Unset, `BRANCHWISE_API_KEY` is used if it exists.
+    /// The environment variable that holds its key. Empty, it gets none. Unset, it gets `BRANCHWISE_API_KEY`,
+    /// unless that has gone to another host.
     pub key_variable: Option<String>,
     /// Whether its model has a chat template. Without one, a conversation is sent as a plain transcript.
     pub chat: bool,

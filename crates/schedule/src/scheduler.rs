@@ -1,17 +1,23 @@
 //! Decides which sequences are in the cache and which tokens the next step computes.
 //!
-//! Sequences are served oldest first. When one cannot grow, the youngest gives up its place, so the
-//! oldest always finds room and nothing deadlocks.
+//! Sequences are served in the order of their ids. When one finds no room, the last gives up its place, so the
+//! first always finds room and nothing deadlocks.
+//!
+//! That is the order of age, unless there are clients. Every client's first sequence then comes before any client's
+//! second, and half of each batch is shared equally among them. So none waits for another's large request.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 
 use crate::radix::{NodeId, ROOT, RadixTree};
 use crate::{Batch, Slot, Token};
 
-/// Names a sequence. Older sequences have smaller ids.
+/// Names a sequence: in its high bits, how many others its client had, and in the rest its age.
 pub type SequenceId = u64;
+
+const AGE_BITS: u32 = 48;
+const MOST_SIBLINGS: usize = u16::MAX as usize;
 
 /// Tokens from this one up are in no vocabulary. They stand for tokens that are yet to be chosen.
 const FIRST_BLANK: Token = 1 << 31;
@@ -55,6 +61,7 @@ pub struct Counters {
 }
 
 struct Sequence {
+    client: Option<u64>,
     tokens: Vec<Token>,
     /// Where the part of `tokens` that is in the tree ends.
     held: NodeId,
@@ -63,14 +70,36 @@ struct Sequence {
     first_computed: Option<usize>,
 }
 
+/// The tokens that a step has taken so far.
+#[derive(Default)]
+struct Work {
+    nodes: Vec<NodeId>,
+    counts: FxHashMap<NodeId, usize>,
+}
+
+impl Work {
+    fn missing(&self, tree: &RadixTree, id: NodeId) -> usize {
+        let node = tree.node(id);
+        node.tokens.len() - node.computed - self.counts.get(&id).unwrap_or(&0)
+    }
+
+    fn add(&mut self, node: NodeId, count: usize) {
+        if !self.counts.contains_key(&node) {
+            self.nodes.push(node);
+        }
+        *self.counts.entry(node).or_default() += count;
+    }
+}
+
 /// The prefix cache and the sequences that use it.
 pub struct Scheduler {
     limits: Limits,
     tree: RadixTree,
     sequences: FxHashMap<SequenceId, Sequence>,
-    /// Every running sequence is older than every waiting one.
     running: BTreeSet<SequenceId>,
-    waiting: VecDeque<SequenceId>,
+    waiting: BTreeSet<SequenceId>,
+    /// How many sequences each client has.
+    clients: FxHashMap<u64, usize>,
     next_id: SequenceId,
     preemptions: u64,
     /// The sequences that end in a blank, by that blank.
@@ -86,7 +115,8 @@ impl Scheduler {
             tree: RadixTree::new(limits.cache_tokens),
             sequences: FxHashMap::default(),
             running: BTreeSet::new(),
-            waiting: VecDeque::new(),
+            waiting: BTreeSet::new(),
+            clients: FxHashMap::default(),
             next_id: 0,
             preemptions: 0,
             blanks: FxHashMap::default(),
@@ -99,12 +129,22 @@ impl Scheduler {
     /// # Panics
     /// If it is longer than the pool, since it would wait for ever.
     pub fn submit(&mut self, tokens: Vec<Token>) -> SequenceId {
+        self.submit_for(None, tokens)
+    }
+
+    /// Like [`submit`](Self::submit), for a client.
+    pub fn submit_for(&mut self, client: Option<u64>, tokens: Vec<Token>) -> SequenceId {
         assert!(tokens.len() <= self.limits.cache_tokens, "a sequence must fit in the pool");
-        let id = self.next_id;
+        let mut id = self.next_id;
         self.next_id += 1;
-        self.sequences
-            .insert(id, Sequence { tokens, held: ROOT, resting: false, computed_for: 0, first_computed: None });
-        self.waiting.push_back(id);
+        if let Some(client) = client {
+            let siblings = self.clients.entry(client).or_default();
+            id |= ((*siblings).min(MOST_SIBLINGS) as SequenceId) << AGE_BITS;
+            *siblings += 1;
+        }
+        let sequence = Sequence { client, tokens, held: ROOT, resting: false, computed_for: 0, first_computed: None };
+        self.sequences.insert(id, sequence);
+        self.waiting.insert(id);
         id
     }
 
@@ -166,16 +206,18 @@ impl Scheduler {
     /// resting. Those that no longer fit are removed, and returned with their lengths.
     pub fn restart(&mut self, limits: Limits) -> Vec<(SequenceId, usize)> {
         while !self.running.is_empty() {
-            self.preempt_youngest();
+            self.preempt_last();
         }
         let evicted_tokens = self.tree.evicted_tokens;
         self.tree = RadixTree::new(limits.cache_tokens);
         self.tree.evicted_tokens = evicted_tokens;
         self.limits = limits;
-        let too_long = self.sequences.extract_if(|_, sequence| sequence.tokens.len() > limits.cache_tokens);
-        let removed = too_long.map(|(id, sequence)| (id, sequence.tokens.len())).collect();
-        self.waiting.retain(|id| self.sequences.contains_key(id));
-        removed
+        let lengths = self.sequences.iter().map(|(&id, sequence)| (id, sequence.tokens.len()));
+        let too_long: Vec<_> = lengths.filter(|&(_, length)| length > limits.cache_tokens).collect();
+        for &(id, _) in &too_long {
+            self.remove(id);
+        }
+        too_long
     }
 
     /// Whether enough tokens are waiting to fill the next batch.
@@ -194,10 +236,13 @@ impl Scheduler {
     pub fn remove(&mut self, id: SequenceId) -> usize {
         let Some(sequence) = self.sequences.remove(&id) else { return 0 };
         self.tree.retreat(sequence.held, 0);
-        if !self.running.remove(&id)
-            && let Ok(index) = self.waiting.binary_search(&id)
-        {
-            self.waiting.remove(index);
+        self.running.remove(&id);
+        self.waiting.remove(&id);
+        if let Some(client) = sequence.client {
+            let left = self.clients.entry(client).and_modify(|count| *count -= 1).or_default();
+            if *left == 0 {
+                self.clients.remove(&client);
+            }
         }
         sequence.computed_for
     }
@@ -217,53 +262,79 @@ impl Scheduler {
         let running: Vec<_> = self.running.iter().copied().collect();
         for id in running {
             while self.running.contains(&id) && !self.hold(id) {
-                self.preempt_youngest();
+                self.preempt_last();
             }
         }
-        while let Some(&id) = self.waiting.front()
-            && self.tree.uncomputed_tokens < self.limits.batch_tokens
-            && self.running.len() < self.limits.sequences
-            && self.hold(id)
-        {
-            self.waiting.pop_front();
-            self.running.insert(id);
+        while let Some(&id) = self.waiting.first() {
+            let opens_request = self.sequences[&id].client.is_some() && id >> AGE_BITS == 0;
+            if self.tree.uncomputed_tokens >= self.limits.batch_tokens && !opens_request {
+                break;
+            } else if self.running.len() < self.limits.sequences && self.hold(id) {
+                self.waiting.remove(&id);
+                self.running.insert(id);
+            } else if self.running.last().is_some_and(|&last| last > id && self.may_yield(last)) {
+                self.preempt_last();
+            } else {
+                break;
+            }
         }
+    }
+
+    /// One that rests is about to be read.
+    fn may_yield(&self, id: SequenceId) -> bool {
+        !self.sequences[&id].resting
     }
 
     /// Chooses the next step, whose tokens count as computed from now on. Steps must run in order.
     pub fn plan(&mut self) -> Step {
         self.admit();
+        let running = Vec::from_iter(self.running.iter().copied());
         let mut room = self.limits.batch_tokens;
-        let mut work = Vec::new();
-        let mut taken: FxHashMap<NodeId, usize> = FxHashMap::default();
-        let mut ready = Vec::new();
-        for id in self.running.iter() {
-            let sequence = self.sequences.get_mut(id).expect("a running sequence is known");
-            let missing = |id: NodeId, taken: &FxHashMap<NodeId, usize>| {
-                let node = self.tree.node(id);
-                node.tokens.len() - node.computed - taken.get(&id).unwrap_or(&0)
-            };
-            let lacking: Vec<_> = self.tree.ancestry(sequence.held).take_while(|&id| missing(id, &taken) > 0).collect();
-            for &node in lacking.iter().rev() {
-                let count = missing(node, &taken).min(room);
-                if count > 0 {
-                    room -= count;
-                    sequence.computed_for += count;
-                    sequence.first_computed.get_or_insert(self.tree.node(node).end() - missing(node, &taken));
-                    taken.insert(node, count);
-                    work.push((node, count));
-                }
-            }
-            if !sequence.resting && missing(sequence.held, &taken) == 0 {
-                sequence.resting = true;
-                ready.push(*id);
+        let mut work = Work::default();
+        if self.clients.len() > 1 && self.tree.uncomputed_tokens > room {
+            let mut used: FxHashMap<_, _> = running.iter().map(|id| (self.sequences[id].client, 0)).collect();
+            let share = (room / 2 / used.len()).max(1);
+            for &id in &running {
+                let used = used.entry(self.sequences[&id].client).or_default();
+                let count = self.take(id, room.min(share - *used), &mut work);
+                *used += count;
+                room -= count;
             }
         }
+        let mut ready = Vec::new();
+        for id in running {
+            room -= self.take(id, room, &mut work);
+            let sequence = self.sequences.get_mut(&id).expect("a running sequence is known");
+            if !sequence.resting && work.missing(&self.tree, sequence.held) == 0 {
+                sequence.resting = true;
+                ready.push(id);
+            }
+        }
+        let work: Vec<_> = work.nodes.iter().map(|node| (*node, work.counts[node])).collect();
         let batch = Batch::new(&self.tree, &work);
         for (node, count) in work {
             self.tree.mark_computed(node, count);
         }
         Step { batch, ready }
+    }
+
+    /// Adds up to `most` of the tokens that a sequence lacks, and gives their number.
+    fn take(&mut self, id: SequenceId, most: usize, work: &mut Work) -> usize {
+        let sequence = self.sequences.get_mut(&id).expect("a running sequence is known");
+        let ancestry = self.tree.ancestry(sequence.held);
+        let lacking: Vec<_> = ancestry.take_while(|&node| work.missing(&self.tree, node) > 0).collect();
+        let mut taken = 0;
+        for &node in lacking.iter().rev() {
+            let missing = work.missing(&self.tree, node);
+            let count = missing.min(most - taken);
+            if count > 0 {
+                taken += count;
+                sequence.first_computed.get_or_insert(self.tree.node(node).end() - missing);
+                work.add(node, count);
+            }
+        }
+        sequence.computed_for += taken;
+        taken
     }
 
     /// Forgets every cached token that no sequence holds.
@@ -295,11 +366,11 @@ impl Scheduler {
         self.tree.advance(sequence.held, rest).map(|node| sequence.held = node).is_some()
     }
 
-    fn preempt_youngest(&mut self) {
+    fn preempt_last(&mut self) {
         let id = self.running.pop_last().expect("the sequence that lacks room is running");
         let sequence = self.sequences.get_mut(&id).expect("a running sequence is known");
         sequence.held = self.tree.retreat(sequence.held, 0);
-        self.waiting.push_front(id);
+        self.waiting.insert(id);
         self.preemptions += 1;
     }
 }

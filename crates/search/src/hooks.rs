@@ -4,11 +4,12 @@
 use std::any::Any;
 
 use async_trait::async_trait;
+use futures::FutureExt;
 use futures::future::try_join_all;
 use rustc_hash::FxHashMap;
 
 use crate::nodes::Slot;
-use crate::{Action, Context, HookError, Problem, Standing, Step};
+use crate::{Action, Context, HookError, Problem, Standing, Step, Stop};
 
 /// What a problem says of itself.
 #[derive(Debug, Clone, Copy)]
@@ -51,7 +52,9 @@ pub(crate) trait Hooks: Send + Sync {
     fn export_state(&self, state: Slot) -> Box<dyn Any + Send>;
     fn export_action(&self, action: Slot) -> Box<dyn Any + Send>;
     fn tokens_spent(&self) -> u64;
+    fn generated_tokens_spent(&self) -> u64;
     fn flops_spent(&self) -> Option<f64>;
+    fn ran_out_of(&self) -> Option<Stop>;
     fn should_stop(&self) -> bool;
 }
 
@@ -85,7 +88,20 @@ impl<'a, P: Problem> Store<'a, P> {
     }
 
     fn step(&self, call: &Transition) -> impl Future<Output = Result<Step<P::State>, HookError>> + Send {
-        self.problem.step(self.state(call.state), &self.actions[call.action as usize], call.context)
+        let step = self.problem.step(self.state(call.state), &self.actions[call.action as usize], call.context);
+        self.unless_cut(step, Step::dead_end)
+    }
+
+    /// A hook's result, or `nothing` if a budget has cut it off.
+    fn unless_cut<T>(
+        &self,
+        hook: impl Future<Output = Result<T, HookError>> + Send,
+        nothing: fn() -> T,
+    ) -> impl Future<Output = Result<T, HookError>> + Send {
+        hook.map(move |result| match result {
+            Err(_) if self.problem.ran_out_of().is_some() => Ok(nothing()),
+            result => result,
+        })
     }
 }
 
@@ -117,7 +133,9 @@ impl<P: Problem> Hooks for Store<'_, P> {
     }
 
     async fn actions(&mut self, calls: &[(Slot, Context)]) -> Result<Vec<Vec<Action<Slot>>>, HookError> {
-        let ask = |&(state, context): &(Slot, Context)| self.problem.actions(self.state(state), context);
+        let ask = |&(state, context): &(Slot, Context)| {
+            self.unless_cut(self.problem.actions(self.state(state), context), Vec::new)
+        };
         if let [only] = calls {
             let offers = ask(only).await?;
             return Ok(vec![self.keep_actions(offers)]);
@@ -136,17 +154,20 @@ impl<P: Problem> Hooks for Store<'_, P> {
     }
 
     async fn act(&mut self, call: Transition) -> Result<Step<Slot>, HookError> {
-        let step = self.problem.act(self.state(call.state), &self.actions[call.action as usize], call.context).await?;
+        let acting = self.problem.act(self.state(call.state), &self.actions[call.action as usize], call.context);
+        let step = self.unless_cut(acting, Step::dead_end).await?;
         Ok(self.keep_step(step))
     }
 
     async fn values(&self, calls: &[(Slot, Context)]) -> Result<Vec<Option<f64>>, HookError> {
-        let ask = |&(state, context): &(Slot, Context)| self.problem.value(self.state(state), context);
+        let ask = |&(state, context): &(Slot, Context)| {
+            self.unless_cut(self.problem.value(self.state(state), context), || None)
+        };
         if let [only] = calls { Ok(vec![ask(only).await?]) } else { try_join_all(calls.iter().map(ask)).await }
     }
 
     async fn same_answer(&self, first: &str, second: &str) -> Result<bool, HookError> {
-        self.problem.same_answer(first, second).await
+        self.unless_cut(self.problem.same_answer(first, second), || false).await
     }
 
     fn key(&mut self, state: Slot) -> Option<u32> {
@@ -181,6 +202,14 @@ impl<P: Problem> Hooks for Store<'_, P> {
 
     fn flops_spent(&self) -> Option<f64> {
         self.problem.flops_spent()
+    }
+
+    fn generated_tokens_spent(&self) -> u64 {
+        self.problem.generated_tokens_spent()
+    }
+
+    fn ran_out_of(&self) -> Option<Stop> {
+        self.problem.ran_out_of()
     }
 
     fn should_stop(&self) -> bool {

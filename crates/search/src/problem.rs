@@ -4,7 +4,7 @@ use std::any::Any;
 use std::borrow::Cow;
 use std::hash::Hash;
 
-use crate::Standing;
+use crate::{Standing, Stop};
 
 /// Any error of a hook. It ends that problem's search and no other.
 pub type HookError = Box<dyn std::error::Error + Send + Sync>;
@@ -117,6 +117,17 @@ pub trait Problem: Sync {
         0
     }
 
+    /// Likewise for `generated_tokens`.
+    fn generated_tokens_spent(&self) -> u64 {
+        0
+    }
+
+    /// The budget that has had no room for a request, if one has. The search then ends, and a hook that fails is
+    /// taken as cut off by that budget.
+    fn ran_out_of(&self) -> Option<Stop> {
+        None
+    }
+
     /// The floating-point operations that this search has cost so far, if that is known.
     fn flops_spent(&self) -> Option<f64> {
         None
@@ -178,6 +189,8 @@ pub struct Context {
     pub writer: Option<usize>,
     /// Set if the algorithm wants to know how sure the model is of what it writes.
     pub confidence: Option<Confidence>,
+    /// Where paths are sampled, the first one that needs this call, counted from zero.
+    pub path: usize,
 }
 
 /// How to measure a model's confidence in each token: as minus the mean log-probability of its likeliest ones.

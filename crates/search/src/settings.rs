@@ -126,8 +126,16 @@ impl Settings {
                 return fault(key, format!("must be above 0 and at most 1, not {value}"));
             }
         }
-        if self.tokens == Some(0) || self.seconds.is_some_and(|seconds| seconds.is_nan() || seconds <= 0.0) {
-            return Err(input::Error::new("a budget of tokens or seconds must be above zero"));
+        let budgets = [
+            ("tokens", self.tokens.map(|count| count as f64)),
+            ("generated_tokens", self.generated_tokens.map(|count| count as f64)),
+            ("flops", self.flops),
+            ("seconds", self.seconds),
+        ];
+        for (key, budget) in budgets {
+            if budget.is_some_and(|budget| budget.is_nan() || budget <= 0.0) {
+                return fault(key, "must be above zero".into());
+            }
         }
         Ok(())
     }

@@ -23,8 +23,14 @@ pub struct SharedSettings {
     pub iterations: usize,
     /// The most actions in a plan. `None` leaves it to the problem to end its paths.
     pub depth: Option<usize>,
-    /// Start no new wave once the search has cost this many distinct tokens.
+    /// The most distinct tokens that the search may cost.
     pub tokens: Option<u64>,
+    /// The most tokens that its models may write.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub generated_tokens: Option<u64>,
+    /// The most floating-point operations that its distinct tokens may take.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub flops: Option<f64>,
     /// Start no new wave after this long.
     pub seconds: Option<f64>,
     /// List the actions of no more states than this.
@@ -81,6 +87,8 @@ impl SharedSettings {
             parallel_leaves: traits.parallel_leaves,
             depth: Some(20),
             tokens: None,
+            generated_tokens: None,
+            flops: None,
             seconds: None,
             expansions: None,
             exploration: 1.0,

@@ -17,6 +17,10 @@ pub enum Stop {
     Iterations,
     /// The budget of tokens was spent.
     Tokens,
+    /// The budget of generated tokens was spent.
+    GeneratedTokens,
+    /// The budget of floating-point operations was spent.
+    Flops,
     /// The budget of time was spent.
     Seconds,
     /// The budget of expansions was spent.

@@ -64,7 +64,7 @@ pub(crate) async fn complete(State(service): Shared, body: Body) -> Result<Respo
     }
     let logprobs = (request.logprobs == Some(true)).then(|| request.top_logprobs.unwrap_or(0));
     let mut wishes = Wishes::read(&body, &service, usize::MAX, logprobs)?;
-    let ticket = service.queue.admit(body, wishes.sequences())?;
+    let mut ticket = service.queue.admit(body, wishes.sequences())?;
     let conversation = Conversation {
         field: "messages",
         messages,
@@ -76,7 +76,7 @@ pub(crate) async fn complete(State(service): Shared, body: Body) -> Result<Respo
         reasoning_effort: request.reasoning_effort,
         template_variables: request.chat_template_kwargs.unwrap_or_default(),
     };
-    let growths = conversation.answer(&service, &mut wishes).await?;
+    let growths = conversation.answer(&service, &mut wishes, &mut ticket).await?;
 
     let form = Form { model: service.offer.model.clone(), streams: wishes.streams, has_logprobs: wishes.has_logprobs };
     let mut sent = vec![Sent::default(); wishes.sampling.n];

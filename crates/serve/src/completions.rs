@@ -1,5 +1,6 @@
 //! `/v1/completions`.
 
+use crate::size::NAMED_LOGPROB_BYTES;
 use std::sync::Arc;
 
 use axum::extract::State;
@@ -58,17 +59,24 @@ pub(crate) async fn complete(State(service): Shared, body: Body) -> Result<Respo
     if add_special_tokens == Some(false) {
         return Err(Fault::of("add_special_tokens", "this is not supported: send token ids"));
     }
-    let wishes = Arc::new(Wishes::read(&body, &service, DEFAULT_TOKENS, logprobs)?);
+    let mut wishes = Wishes::read(&body, &service, DEFAULT_TOKENS, logprobs)?;
     let prompts = prompt.into_vec();
-    let ticket = service.queue.admit(body, prompts.len().saturating_mul(wishes.sequences()))?;
-    let mut all = Vec::new();
-    for (index, given) in prompts.into_iter().enumerate() {
+    let mut ticket = service.queue.admit(body, prompts.len().saturating_mul(wishes.sequences()))?;
+    let mut writings = Vec::new();
+    for given in prompts {
         let prompt = match given {
             Given::Text(text) => Prompt::Text(text),
             Given::Tokens(tokens) => Prompt::Tokens(tokens),
         };
-        let writing = Writing::new(&service, prompt, "prompt", &wishes)?;
-        let choices = choices(service.clone(), wishes.clone(), writing, index, echo.unwrap_or(false));
+        writings.push(Writing::new(&service, prompt, "prompt", &wishes)?);
+    }
+    let echoes = echo.unwrap_or(false);
+    let lengths = Vec::from_iter(writings.iter().map(|writing| writing.tokens.len()));
+    wishes.fit(&service, &mut ticket, &lengths, echoes, NAMED_LOGPROB_BYTES)?;
+    let wishes = Arc::new(wishes);
+    let mut all = Vec::new();
+    for (index, writing) in writings.into_iter().enumerate() {
+        let choices = choices(service.clone(), wishes.clone(), writing, index, echoes);
         all.push(choices.into_stream().try_flatten().boxed());
     }
     send(Kind("cmpl", "text_completion", "text_completion"), &wishes, ticket, stream::select_all(all).boxed()).await

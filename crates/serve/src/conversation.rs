@@ -1,5 +1,7 @@
 //! Answering a conversation, for chat completions and for responses alike.
 
+use crate::queue::Ticket;
+use crate::size::OBJECT_LOGPROB_BYTES;
 use std::sync::Arc;
 
 use branchwise_input::Table;
@@ -67,6 +69,7 @@ impl Conversation {
         mut self,
         service: &Arc<Service>,
         wishes: &mut Wishes,
+        ticket: &mut Ticket,
     ) -> Result<BoxStream<'static, Result<Growth>>> {
         let model = &service.offer.model;
         wishes.sampling.constraint =
@@ -83,6 +86,7 @@ impl Conversation {
         first.template_variables.extend(self.template_variables);
 
         let mut writing = Writing::new(service, model.conversation(self.messages), self.field, wishes)?;
+        wishes.fit(service, ticket, &[writing.tokens.len()], false, OBJECT_LOGPROB_BYTES)?;
         writing.opening = model.opening(&writing.prompt).await?;
         let unfolding = Unfolding::new(writing.opening, &self.tools.offered);
         writing.tools = self.tools.offered;

@@ -22,6 +22,7 @@ mod response;
 mod responses;
 mod searching;
 mod service;
+mod size;
 mod tools;
 mod unsupported;
 mod voting;

@@ -1,5 +1,6 @@
 //! The socket, and which path leads where.
 
+use crate::size::Size;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -97,6 +98,12 @@ async fn health(State(service): Shared) -> Result<Response> {
 
 async fn relay(State(service): Shared, body: Body) -> Result<Response> {
     let call: Relayed = body.read()?;
-    let _ticket = service.queue.admit(body, call.sequences())?;
-    Ok(json_response(&service.offer.model.answer(call).await?))
+    let mut ticket = service.queue.admit(body, call.sequences())?;
+    let model = service.offer.model.for_client();
+    let prompt_tokens = model.relayed_length(&call).min(service.context_tokens());
+    let room = service.context_tokens() - prompt_tokens;
+    let (size, max_tokens) = Size::of_call(&call, prompt_tokens, room, model.info().vocab_size);
+    size.check(max_tokens, &service.limits)?;
+    service.queue.hold(&mut ticket, size)?;
+    Ok(json_response(&model.answer(call).await?))
 }

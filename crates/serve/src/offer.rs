@@ -23,6 +23,8 @@ pub struct Limits {
     pub queue: usize,
     /// The largest body of a request.
     pub body_bytes: usize,
+    /// The most memory that one request's sequences and replies may take.
+    pub reply_bytes: usize,
     /// The most sequences that one search has at a time. Zero allows no search.
     pub search_width: usize,
     /// The most distinct tokens of one search.

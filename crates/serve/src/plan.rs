@@ -89,8 +89,14 @@ mod tests {
 
     use super::*;
 
-    const LIMITS: Limits =
-        Limits { queue: 64, body_bytes: 1024, search_width: 8, search_tokens: 500, search_seconds: 9.0 };
+    const LIMITS: Limits = Limits {
+        queue: 64,
+        body_bytes: 1024,
+        reply_bytes: 1024,
+        search_width: 8,
+        search_tokens: 500,
+        search_seconds: 9.0,
+    };
 
     fn plan(keys: Value, temperature: Option<f64>) -> Result<Plan> {
         Plan::new(to_table(keys), temperature, &LIMITS)

@@ -1,5 +1,6 @@
-//! The bounds on what is taken on: the bytes of all bodies, and the sequences that run or wait.
+//! The bounds on what is taken on: the bytes of all bodies and of all prompts, and the sequences that run or wait.
 
+use crate::size::Size;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,11 +14,14 @@ use crate::{Fault, Limits, Result};
 
 /// There is room for this many bodies of the largest size.
 const LARGEST_BODIES: usize = 16;
+/// And for the prompts of this many requests that take all that one may.
+const LARGEST_REQUESTS: usize = 4;
 const BODY_TIME: Duration = Duration::from_secs(60);
 
 pub(crate) struct Queue {
     bytes: Arc<Semaphore>,
     sequences: Arc<Semaphore>,
+    kibibytes: Arc<Semaphore>,
     length: usize,
 }
 
@@ -25,6 +29,7 @@ pub(crate) struct Queue {
 pub(crate) struct Ticket {
     _bytes: OwnedSemaphorePermit,
     _sequences: OwnedSemaphorePermit,
+    kibibytes: OwnedSemaphorePermit,
 }
 
 /// A request's body, which has arrived whole.
@@ -41,7 +46,12 @@ fn take(room: &Arc<Semaphore>, count: usize) -> Result<OwnedSemaphorePermit> {
 impl Queue {
     pub(crate) fn new(limits: &Limits) -> Self {
         let room = |count: usize| Arc::new(Semaphore::new(count));
-        Self { bytes: room(limits.body_bytes * LARGEST_BODIES), sequences: room(limits.queue), length: limits.queue }
+        Self {
+            bytes: room(limits.body_bytes * LARGEST_BODIES),
+            sequences: room(limits.queue),
+            kibibytes: room((limits.reply_bytes >> 10) * LARGEST_REQUESTS),
+            length: limits.queue,
+        }
     }
 
     pub(crate) fn admit(&self, body: Body, sequences: usize) -> Result<Ticket> {
@@ -49,7 +59,19 @@ impl Queue {
             let cause = format!("this asks for {sequences} sequences at once, and the limit is {}", self.length);
             return Err(Fault::new(StatusCode::BAD_REQUEST, cause));
         }
-        Ok(Ticket { _sequences: take(&self.sequences, sequences.max(1))?, _bytes: body.room })
+        // However large a request is, it leaves places for others.
+        let places = sequences.min(self.length / 2).max(1);
+        Ok(Ticket {
+            _sequences: take(&self.sequences, places)?,
+            _bytes: body.room,
+            kibibytes: take(&self.kibibytes, 0)?,
+        })
+    }
+
+    /// Adds room for what a request takes before anything is written.
+    pub(crate) fn hold(&self, ticket: &mut Ticket, size: Size) -> Result<()> {
+        ticket.kibibytes.merge(take(&self.kibibytes, size.fixed_bytes() >> 10)?);
+        Ok(())
     }
 
     /// Reads a body of at most `limit` bytes.
@@ -95,7 +117,14 @@ mod tests {
     use super::*;
 
     fn queue() -> Queue {
-        Queue::new(&Limits { queue: 4, body_bytes: 8, search_width: 0, search_tokens: 1, search_seconds: 1.0 })
+        Queue::new(&Limits {
+            queue: 4,
+            body_bytes: 8,
+            reply_bytes: 1024,
+            search_width: 0,
+            search_tokens: 1,
+            search_seconds: 1.0,
+        })
     }
 
     async fn body(queue: &Queue, text: &'static str) -> Result<Body> {
@@ -109,12 +138,13 @@ mod tests {
     #[tokio::test]
     async fn places_are_held_until_the_ticket_is_dropped() {
         let queue = queue();
-        let three = queue.admit(body(&queue, "{}").await.unwrap(), 3).unwrap();
+        let largest = queue.admit(body(&queue, "{}").await.unwrap(), 4).unwrap();
+        let _small = queue.admit(body(&queue, "{}").await.unwrap(), 1).unwrap();
         let refused = queue.admit(body(&queue, "{}").await.unwrap(), 2).err().unwrap();
         assert_eq!((kind(refused), queue.taken()), ("rate_limit_error".into(), 3));
-        drop(three);
+        drop(largest);
         assert!(queue.admit(body(&queue, "{}").await.unwrap(), 4).is_ok());
-        assert_eq!(queue.taken(), 0);
+        assert_eq!(queue.taken(), 1);
     }
 
     #[tokio::test]

@@ -1,12 +1,13 @@
 //! The fields that all kinds of completion share. One that cannot be honoured is refused, and an unknown one ignored.
 
 use branchwise_input::Table;
-use branchwise_lm::{Constraint, Sampling, SamplingKeys, Token};
+use branchwise_lm::{Constraint, Model, Sampling, SamplingKeys, Token};
 use serde::Deserialize;
 
 use crate::forms::Forms;
 use crate::plan::Plan;
-use crate::queue::Body;
+use crate::queue::{Body, Ticket};
+use crate::size::{Sending, Size};
 use crate::{Fault, Result, Service, unsupported};
 
 const MAX_STOPS: usize = 64;
@@ -56,6 +57,8 @@ struct StreamOptions {
 pub(crate) struct Wishes {
     /// As the request named it.
     pub(crate) model: String,
+    /// The served model, which knows the request as one client.
+    pub(crate) client: Model,
     /// Its `max_tokens` may be zero.
     pub(crate) sampling: Sampling,
     pub(crate) search: Option<Plan>,
@@ -110,6 +113,7 @@ impl Common {
         }
         Ok(Wishes {
             model,
+            client: service.offer.model.for_client(),
             search: search.map(|keys| Plan::new(keys, self.temperature, &service.limits)).transpose()?,
             sampling,
             streams: self.stream.unwrap_or(false),
@@ -134,6 +138,27 @@ impl Wishes {
         let common: Common = body.read()?;
         unsupported::check(&body.read()?)?;
         common.wishes(body.read()?, body.read::<Forms>()?.constraint()?, service, default_tokens, logprobs)
+    }
+
+    /// Takes room for the replies to prompts of these lengths. A request without a
+    /// limit of its own gets the longest replies that there is room for.
+    pub(crate) fn fit(
+        &mut self,
+        service: &Service,
+        ticket: &mut Ticket,
+        prompts: &[usize],
+        echoes: bool,
+        logprob_bytes: usize,
+    ) -> Result<()> {
+        let logprob_bytes = if self.has_logprobs { logprob_bytes } else { 0 };
+        let sending = Sending { streams: self.streams, echoes, logprob_bytes };
+        let size = Size::new(prompts, self.sequences(), &self.sampling, sending);
+        if self.sampling.max_tokens == usize::MAX {
+            self.sampling.max_tokens = size.most_tokens(&service.limits).max(1);
+        }
+        let room = service.context_tokens() - prompts.iter().min().unwrap_or(&0);
+        size.check(self.sampling.max_tokens.min(room), &service.limits)?;
+        service.queue.hold(ticket, size)
     }
 
     /// The places in the queue that one prompt takes.

@@ -41,10 +41,12 @@ pub(crate) fn replies_to(
 
 async fn search(plan: &Plan, service: &Service, writing: &Writing, mut sampling: Sampling) -> Result<Part> {
     let judge = service.offer.judge.as_ref();
-    let mut models = BTreeMap::from([(MAIN_MODEL.into(), service.offer.model.clone())]);
-    models.extend(judge.map(|judge| (JUDGE.into(), judge.clone())));
+    let mut models = BTreeMap::from([(MAIN_MODEL.into(), writing.model.clone())]);
+    models.extend(judge.map(|judge| (JUDGE.into(), judge.for_client())));
     let seed = sampling.seed.unwrap_or_else(rand::random);
     let attempt = Attempt::new(plan.settings.clone(), seed, &models, writing.meter.clone());
+    // A client wants a whole reply, so the budgets only keep further steps from being begun.
+    attempt.allowance.lift();
     let (rewards, IgnoredAny) = Rewards::read(&to_table(json!({"judge": judge.map(|_| json!({"model": JUDGE}))})))?;
     let rewards = reply::rewards(rewards)?;
     if sampling.constraint.is_none() {

@@ -24,6 +24,12 @@ pub(crate) struct Service {
 pub(crate) type Shared = State<Arc<Service>>;
 
 impl Service {
+    /// The longest sequence.
+    pub(crate) fn context_tokens(&self) -> usize {
+        let info = self.offer.model.info();
+        info.context_tokens.min(info.cache_tokens)
+    }
+
     /// The model, a name for it under each search, and the embedder.
     pub(crate) fn models(&self) -> Vec<Value> {
         let Offer { name, model, embedder, .. } = &self.offer;

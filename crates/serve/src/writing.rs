@@ -65,9 +65,8 @@ pub(crate) fn finish_reason(reason: FinishReason) -> &'static str {
 impl Writing {
     pub(crate) fn new(service: &Service, prompt: Prompt, field: &str, wishes: &Wishes) -> Result<Self> {
         let meter = Meter::default();
-        let info = service.offer.model.info();
-        let model = service.offer.model.metered(&meter);
-        let context = info.context_tokens.min(info.cache_tokens);
+        let model = wishes.client.metered(&meter);
+        let context = service.context_tokens();
         let too_long = |length: &str| {
             let cause = format!("it has {length} tokens, and the context holds {context}, the reply included");
             Fault::of(field, cause).with_code("context_length_exceeded")

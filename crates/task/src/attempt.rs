@@ -4,8 +4,8 @@ use std::any::Any;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use branchwise_lm::{Meter, Model, ModelUsage, Origin, Steering};
-use branchwise_search::{Action, Context, HookError, Outcome, Problem, Settings, Standing, Step};
+use branchwise_lm::{Allowance, Cost, Measure, Meter, Model, ModelUsage, Origin, Steering};
+use branchwise_search::{Action, Context, HookError, Outcome, Problem, Settings, Standing, Step, Stop};
 
 use crate::{Error, Result, RewardFunction};
 
@@ -21,6 +21,8 @@ pub struct Attempt {
     pub models: BTreeMap<String, Model>,
     /// The cost of this search.
     pub meter: Meter,
+    /// What that may come to. The models are held to it.
+    pub allowance: Allowance,
     /// The reward that the arm's `function` key names.
     pub function: Option<Arc<dyn RewardFunction>>,
     /// Whether to keep what the search would have handed in sooner.
@@ -30,10 +32,23 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    /// An attempt whose requests to these models count on `meter`.
+    /// An attempt whose requests to these models count on `meter`, and are held to the settings' budgets.
     pub fn new(settings: Settings, seed: u64, models: &BTreeMap<String, Model>, meter: Meter) -> Self {
-        let models = models.iter().map(|(name, model)| (name.clone(), model.metered(&meter))).collect();
-        Self { settings, seed, models, meter, function: None, keeps_interim_answers: false, first_node: 0 }
+        let allowance = Allowance::new(Cost {
+            tokens: settings.tokens.unwrap_or(u64::MAX),
+            generated_tokens: settings.generated_tokens.unwrap_or(u64::MAX),
+            flops: settings.flops.unwrap_or(f64::INFINITY),
+        });
+        let held = |(name, model): (&String, &Model)| (name.clone(), model.metered(&meter).within(&allowance));
+        let models = models.iter().map(held).collect();
+        Self { settings, seed, models, meter, allowance, function: None, keeps_interim_answers: false, first_node: 0 }
+    }
+
+    /// The same, held to another allowance.
+    #[must_use]
+    pub fn within(&self, allowance: &Allowance) -> Self {
+        let models = self.models.iter().map(|(name, model)| (name.clone(), model.within(allowance))).collect();
+        Self { models, allowance: allowance.clone(), ..self.clone() }
     }
 
     /// The model of this name.
@@ -46,12 +61,21 @@ impl Attempt {
         self.models.iter().filter_map(|(name, model)| Some((name.clone(), model.usage()?))).collect()
     }
 
-    /// Searches a problem. Its hooks' requests are filed under their nodes, and held to the budget of tokens.
+    /// Searches a problem. Its hooks' requests are filed under their nodes.
     pub async fn search<P: Problem>(&self, problem: &P) -> Result<Outcome<P::State, P::Action>> {
         let writers = self.settings.search()?.models().iter().map(|name| self.model(name)).collect::<Result<_>>()?;
         let valuer = self.settings.value.as_ref().map(|name| self.model(name)).transpose()?;
         let metered = Metered { problem, attempt: self, writers, valuer };
         Ok(branchwise_search::search(&metered, &self.settings, self.seed).await?)
+    }
+}
+
+/// Why a search ends that has run out of this.
+pub fn stop_for(measure: Measure) -> Stop {
+    match measure {
+        Measure::Tokens => Stop::Tokens,
+        Measure::GeneratedTokens => Stop::GeneratedTokens,
+        Measure::Flops => Stop::Flops,
     }
 }
 
@@ -68,7 +92,7 @@ type Hooked<T> = Result<T, HookError>;
 
 impl<P> Metered<'_, P> {
     fn origin(&self, context: Context, hook: &'static str) -> Origin {
-        Origin::new(self.attempt.first_node + context.node, hook)
+        Origin::new(self.attempt.first_node + context.node, hook).on_path(context.path)
     }
 }
 
@@ -166,6 +190,14 @@ impl<P: Problem> Problem for Metered<'_, P> {
 
     fn tokens_spent(&self) -> u64 {
         self.attempt.meter.usage().tokens_distinct
+    }
+
+    fn generated_tokens_spent(&self) -> u64 {
+        self.attempt.meter.usage().tokens_generated
+    }
+
+    fn ran_out_of(&self) -> Option<Stop> {
+        self.attempt.allowance.ran_out_of().map(stop_for)
     }
 
     fn flops_spent(&self) -> Option<f64> {

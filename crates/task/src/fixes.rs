@@ -12,6 +12,7 @@ use serde::Serialize;
 pub enum Fix {
     Answers,
     Borders,
+    Budgets,
     Chance,
     Choosing,
     Conversations,
@@ -26,6 +27,7 @@ impl Fix {
         match self {
             Self::Answers => "replies are continued from their own tokens, and answers are read in another way",
             Self::Borders => "chat turns, constraints and labels are tokenised as the model would write them",
+            Self::Budgets => "a budget of tokens is never exceeded",
             Self::Chance => "a search no longer sees a random environment's future",
             Self::Choosing => "`select` chooses among drafts and an agent's states, and listed calls are all tried",
             Self::Conversations => "an agent sees all its earlier calls, and a judge's marker is tokenised alone",

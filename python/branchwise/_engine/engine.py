@@ -129,7 +129,8 @@ class Engine(_Handle):
         Args:
             url: Its address, with or without `/v1`.
             name: Which of its models to use. It is needed only if there are several.
-            key_variable: The environment variable that holds its key. Unset, `BRANCHWISE_API_KEY` is used if it exists.
+            key_variable: The environment variable that holds its key. Empty, it gets none. Unset, it gets
+                `BRANCHWISE_API_KEY`, unless that has gone to another host.
             chat: Whether its model has a chat template. Without one, agents and API calls use a plain transcript.
             context_tokens: The longest sequence to accept, if shorter than the server's own limit or if it names none.
             connections: The most requests in flight.

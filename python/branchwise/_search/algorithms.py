@@ -22,7 +22,9 @@ class Algorithm:
 
     Attributes:
         depth: The most actions in a plan. `None` leaves it to the problem to end its paths.
-        tokens: Start no new wave once the search has cost this many distinct tokens.
+        tokens: The most distinct tokens that the search may cost.
+        generated_tokens: The most tokens that its models may write.
+        flops: The most floating-point operations that its distinct tokens may take.
         seconds: Start no new wave after this long.
         expansions: List the actions of no more states than this.
         aggregate: How a path's rewards make its return. The default is the task's, which is mostly the sum.
@@ -34,6 +36,8 @@ class Algorithm:
     _name: ClassVar[str | None] = None
     depth: int | None = _USUAL["depth"]
     tokens: int | None = None
+    generated_tokens: int | None = None
+    flops: float | None = None
     seconds: float | None = None
     expansions: int | None = None
     aggregate: Literal["sum", "mean", "product", "min", "last"] | None = _USUAL["aggregate"]

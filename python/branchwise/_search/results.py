@@ -63,7 +63,8 @@ class Result:
     Attributes:
         id: The problem's name.
         problem: The problem.
-        stop: Why the search ended: goal, exhausted, pruned, iterations, tokens, seconds, expansions, finished,
+        stop: Why the search ended: goal, exhausted, pruned, iterations, tokens, generated_tokens, flops,
+            seconds, expansions, finished,
             agreed, terminal, depth, dead_end or error.
         solved: The verdict of `Problem.grade`, or `goal` if the problem has none.
         goal: Whether the answer meets the goal, as far as the problem itself could tell.

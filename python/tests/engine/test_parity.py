@@ -158,5 +158,6 @@ def test_chat_prompts(model, tmp_path):
             assert engine.encode(chat) == tokenizer.encode(wanted, add_special_tokens=False)
         if model in FAMILIES:
             assert engine.encode("<s>a").count(0) == 1
+            assert "sunny" in engine.decode(engine.encode([{"role": "tool", "content": "sunny"}]))
             with pytest.raises(bw.RequestError, match="bad role"):
-                engine.encode([{"role": "tool", "content": ""}])
+                engine.encode([{"role": "critic", "content": ""}])

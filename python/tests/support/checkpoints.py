@@ -17,7 +17,8 @@ TEXT = (
 )
 SPECIAL = ["<s>", "</s>", "<pad>", "<extra_0>"]
 TEMPLATE = (
-    "{{ bos_token }}{% for m in messages %}\n  {% if m.role == 'tool' %}{{ raise_exception('bad role') }}{% endif %}\n"
+    "{{ bos_token }}{% for m in messages %}\n"
+    "  {% if m.role in ['tool', 'critic'] %}{{ raise_exception('bad role') }}{% endif %}\n"
     "[{{ m.role.upper() }}] {{ m.content | trim }}{{ eos_token }}\n{% endfor %}"
     "{% if add_generation_prompt %}[ASSISTANT]{% endif %}"
 )

@@ -245,6 +245,10 @@ impl Problem for Episode<'_> {
         self.asker.budget.tokens()
     }
 
+    fn ran_out_of(&self) -> Option<search::Stop> {
+        self.asker.budget.allowance.ran_out_of().map(branchwise_task::stop_for)
+    }
+
     fn should_stop(&self) -> bool {
         let budget = self.asker.budget;
         let has_waited = self.last_step.get().is_some_and(|&last| budget.steps() >= last);

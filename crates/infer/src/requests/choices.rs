@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use branchwise_lm::{Completion, Continuation, Error, FinishReason, Prompt, Result, Sampling, Tally, Token};
+use branchwise_lm::{Completion, Continuation, Error, FinishReason, Need, Prompt, Result, Sampling, Tally, Token};
 use rand::distr::weighted::WeightedIndex;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -51,6 +51,11 @@ impl Frontend {
         sequences.iter().try_for_each(|sequence| self.check_sequence(&sequence.0, 0))?;
         let ranked = self.rank(&sequences, sampling.temperature == 0.0, tally).await?;
 
+        let drawn = draw(&ranked, sampling)?;
+        // Each counts as written in full, and may end in a token that nothing has read.
+        let longest = drawn.iter().map(|scored| scored.logprobs.len()).max().unwrap_or(0);
+        let whole = drawn.iter().map(|scored| &sequences[scored.choice].0[..]);
+        let _reserved = tally.reserve(Need { recalled_tokens: sampling.n * longest, ..Need::reading(whole) }).await?;
         let complete = |Scored { choice, logprobs, .. }: &Scored| {
             let (tokens, start) = &sequences[*choice];
             let same = tokens.iter().zip(&prompt_tokens).take_while(|(a, b)| a == b).count().max(*start);
@@ -69,7 +74,7 @@ impl Frontend {
             completion.cut_at_stop(&sampling.stop);
             completion
         };
-        Ok(draw(&ranked, sampling)?.into_iter().map(complete).collect())
+        Ok(drawn.into_iter().map(complete).collect())
     }
 
     /// The choices from the likeliest down. With `best_only`, those that cannot be the likeliest may be left out.

@@ -9,8 +9,8 @@ use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use branchwise_lm::{
-    Completion, Constraint, Continuation, Error, Format, LanguageModel, ModelInfo, NextTokens, Place, Prompt, Result,
-    Reward, RewardOptions, Sampling, Score, Stats, Tally, Token, TokenLogprobs,
+    Completion, Constraint, Continuation, Error, Format, LanguageModel, ModelInfo, Need, NextTokens, Place, Prompt,
+    Result, Reward, RewardOptions, Sampling, Score, Stats, Tally, Token, TokenLogprobs,
 };
 use crossbeam_channel::Sender;
 use futures::future::try_join_all;
@@ -121,8 +121,13 @@ impl Frontend {
         })
     }
 
-    async fn run<T>(&self, jobs: Vec<Job>, replies: Vec<oneshot::Receiver<Result<T>>>) -> Result<Vec<T>> {
-        self.outbox.send(Message::Jobs(jobs)).map_err(|_| self.stopped())?;
+    async fn run<T>(
+        &self,
+        jobs: Vec<Job>,
+        replies: Vec<oneshot::Receiver<Result<T>>>,
+        tally: &Tally,
+    ) -> Result<Vec<T>> {
+        self.outbox.send(Message::Jobs(jobs, tally.client)).map_err(|_| self.stopped())?;
         try_join_all(replies.into_iter().map(|reply| async { reply.await.map_err(|_| self.stopped())? })).await
     }
 
@@ -135,7 +140,8 @@ impl Frontend {
             jobs.push(Job::Read { tokens, questions, reply });
             replies.push(await_reply);
         }
-        let results = self.run(jobs, replies).await?.into_iter().zip(sequences);
+        let _reserved = tally.reserve(Need::reading(sequences.iter().map(Vec::as_slice))).await?;
+        let results = self.run(jobs, replies, tally).await?.into_iter().zip(sequences);
         let record = |((answers, computed), tokens): ((_, Computed), Vec<Token>)| {
             computed.record(tally, &tokens, 0);
             answers
@@ -147,7 +153,7 @@ impl Frontend {
         Ok(self.read(vec![reading], tally).await?.concat())
     }
 
-    fn rules(&self, prompt_length: usize, healing: Healing, sampling: &Sampling) -> Rules {
+    fn rules(&self, prompt_length: usize, healing: Healing, sampling: &Sampling, max_tokens: usize) -> Rules {
         let Vocabulary { tokenizer, eos, .. } = &self.vocabulary;
         let mut end_tokens = sampling.stop_token_ids.clone();
         end_tokens.extend(sampling.stop.iter().filter_map(|stop| tokenizer.special_token(stop)));
@@ -160,7 +166,7 @@ impl Frontend {
             end_tokens,
             prompt_length: prompt_length - healing.tokens.len(),
             healing,
-            max_length: prompt_length.saturating_add(sampling.max_tokens).min(self.info.context_tokens),
+            max_length: prompt_length + max_tokens,
             tokenizer: tokenizer.clone(),
         }
     }
@@ -221,7 +227,11 @@ impl LanguageModel for Frontend {
         let mut tokens = self.encode(&prompt)?;
         self.check_sequence(&tokens, 1)?;
         let healing = sampling.constraint.as_ref().map(|it| self.healing(&prompt, &tokens, it)).transpose()?;
-        let rules = Arc::new(self.rules(tokens.len(), healing.unwrap_or_default(), sampling));
+        let healing = healing.unwrap_or_default();
+        let max_tokens = sampling.max_tokens.min(self.info.context_tokens - tokens.len());
+        let need = Need { healed_tokens: healing.tokens.len(), ..Need::writing(&tokens, sampling.n, max_tokens) };
+        let reserved = tally.reserve(need).await?;
+        let rules = Arc::new(self.rules(tokens.len(), healing, sampling, reserved.max_tokens));
         tokens.truncate(rules.prompt_length);
         let (mut jobs, mut replies) = (Vec::new(), Vec::new());
         for sample in 0..sampling.n {
@@ -240,7 +250,9 @@ impl LanguageModel for Frontend {
             computed.record(tally, &generation.tokens, generation.generated());
             generation.into_completion()
         };
-        Ok(self.run(jobs, replies).await?.into_iter().map(record).collect())
+        let completions: Vec<_> = self.run(jobs, replies, tally).await?.into_iter().map(record).collect();
+        reserved.close(&completions);
+        Ok(completions)
     }
 
     async fn next_token_logprobs(&self, prompt: Prompt, of: NextTokens, tally: &Tally) -> Result<TokenLogprobs> {

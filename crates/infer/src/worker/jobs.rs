@@ -8,7 +8,8 @@ use crate::model::{Answer, Ask};
 use crate::replace::{Replacement, WeightsInUse};
 
 pub(crate) enum Message {
-    Jobs(Vec<Job>),
+    /// With their client, if they have one.
+    Jobs(Vec<Job>, Option<u64>),
     ClearCache(std::sync::mpsc::Sender<()>),
     Drafting(bool),
     Replace(Replacement, std::sync::mpsc::Sender<Result<()>>),

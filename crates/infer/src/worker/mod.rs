@@ -151,8 +151,8 @@ impl Worker {
     fn handle(&mut self, message: Message) {
         match message {
             Message::Replace(..) => self.held.push_back(message),
-            Message::Jobs(_) if !self.held.is_empty() => self.held.push_back(message),
-            Message::Jobs(jobs) => jobs.into_iter().for_each(|job| self.submit(job)),
+            Message::Jobs(..) if !self.held.is_empty() => self.held.push_back(message),
+            Message::Jobs(jobs, client) => jobs.into_iter().for_each(|job| self.submit(job, client)),
             Message::ClearCache(_done) => {
                 self.scheduler.clear_cache();
                 self.drafter = Drafter::default();
@@ -206,7 +206,7 @@ impl Worker {
         status.cache_bytes = cost.bytes(cache_tokens);
     }
 
-    fn submit(&mut self, mut job: Job) {
+    fn submit(&mut self, mut job: Job, client: Option<u64>) {
         let mut tokens = match &mut job {
             Job::Read { tokens, .. } => std::mem::take(tokens),
             Job::Generate { generation, .. } => generation.tokens.clone(),
@@ -219,7 +219,7 @@ impl Worker {
         if let Err(error) = check_fit(tokens.len(), self.limits) {
             return job.fail(error);
         }
-        let id = self.scheduler.submit(tokens);
+        let id = self.scheduler.submit_for(client, tokens);
         self.undrafted.extend(matches!(job, Job::Generate { .. }).then_some(id));
         self.jobs.insert(id, job);
     }

@@ -254,7 +254,7 @@ impl<'a> Sample<'a> {
             return false;
         }
         let mut forced = Completion::new(text.into(), FinishReason::Step, tokens, vec![0.0; count]);
-        forced.author = (count > 0).then_some(model.tally.model);
+        forced.author = (count > 0).then_some(model.tally.model.id);
         self.adopt(forced);
         true
     }

@@ -2,13 +2,14 @@
 
 mod tokens;
 
+use branchwise_lm::Shield;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 use branchwise_lm::{
-    Completion, Constraint, Continuation, Error, Format, LanguageModel, Message, ModelInfo, NextTokens, Place, Prompt,
-    Result, Sampling, Score, Stats, Tally, Thinking, Token, TokenLogprobs,
+    Completion, Constraint, Continuation, Error, Format, LanguageModel, Message, ModelInfo, Need, NextTokens, Place,
+    Prompt, Result, Sampling, Score, Stats, Tally, Thinking, Token, TokenLogprobs,
 };
 use futures::future::try_join_all;
 use parking_lot::Mutex;
@@ -17,7 +18,6 @@ use rand_chacha::ChaCha8Rng;
 use serde_json::{Map, Value};
 use tokio::sync::OnceCell;
 
-use self::tokens::Template;
 use crate::dialect::{Call, Dialect};
 use crate::http::Http;
 use crate::openings::Openings;
@@ -26,7 +26,10 @@ use crate::{ServerSettings, constraint, ollama, plain};
 pub(crate) enum Kind {
     /// It takes and gives token ids.
     Tokenising(Box<dyn Dialect>),
-    Ollama,
+    /// With the context that the user wants it to have.
+    Ollama {
+        context_tokens: Option<usize>,
+    },
     Plain,
 }
 
@@ -119,6 +122,7 @@ impl Server {
             return Err(Error::Request("the prompt is empty, so the first token has nothing to follow".into()));
         }
         self.room_after(&tokens)?;
+        let _reserved = tally.reserve(Need::reading([&tokens[..]])).await?;
         let logprobs = self.call(self.dialect()?.score(&tokens, first).ok_or_else(|| self.cannot_score())?).await?;
         self.count(tally, &tokens, 0);
         Ok(Score::new(tokens[first..].to_vec(), logprobs))
@@ -133,6 +137,8 @@ impl Server {
         let healed = sampling.constraint.as_ref().and_then(|it| constraint::after_spaces(it, spaces));
         let (tokens, spaces) = if healed.is_some() { (self.tokens(&stem).await?, spaces) } else { (whole.clone(), 0) };
         asked.constraint = healed.or(asked.constraint);
+        let reserved = tally.reserve(Need::writing(&tokens, asked.n, asked.max_tokens)).await?;
+        asked.max_tokens = reserved.max_tokens;
         let sample = async |seed: u32| {
             let mut completion = self.call(dialect.generate(&tokens, &asked, seed)?).await?;
             self.count(tally, &[&tokens[..], &completion.token_ids].concat(), completion.token_ids.len());
@@ -140,19 +146,28 @@ impl Server {
             completion.healed_tokens = whole.len().saturating_sub(tokens.len());
             Ok(completion)
         };
-        try_join_all(seeds(sampling).map(sample)).await
+        let completions = try_join_all(seeds(sampling).map(sample)).await?;
+        reserved.close(&completions);
+        Ok(completions)
     }
 
-    /// One completion from a server that takes only text.
-    async fn generate_in_text(
-        &self,
-        prompt: &Prompt,
-        sampling: &Sampling,
-        seed: u32,
-        tally: &Tally,
-    ) -> Result<Completion> {
-        let ask = async |is_reasoning: bool| match (&self.kind, prompt) {
-            (Kind::Ollama, Prompt::Text(text)) => self.call(ollama::generate(text, sampling, seed)?).await,
+    /// Completions from a server that takes only text.
+    async fn generate_in_text(&self, prompt: &Prompt, sampling: &Sampling, tally: &Tally) -> Result<Vec<Completion>> {
+        let mut asked = sampling.clone();
+        let estimate = plain::estimate_prompt(prompt);
+        let reserved = tally.reserve(Need::writing(&estimate, asked.n, asked.max_tokens)).await?;
+        asked.max_tokens = reserved.max_tokens;
+        let completions =
+            try_join_all(seeds(sampling).map(|seed| self.one_in_text(prompt, &asked, seed, tally))).await?;
+        reserved.close(&completions);
+        Ok(completions)
+    }
+
+    async fn one_in_text(&self, prompt: &Prompt, sampling: &Sampling, seed: u32, tally: &Tally) -> Result<Completion> {
+        let ask = async |is_reasoning: bool| match &self.kind {
+            Kind::Ollama { context_tokens } => {
+                self.call(ollama::generate(prompt, sampling, seed, *context_tokens)?).await
+            }
             _ => self.call(plain::generate(prompt, sampling, seed, is_reasoning)?).await,
         };
         let reply = match ask(self.is_reasoning.load(Ordering::Relaxed)).await {
@@ -163,9 +178,15 @@ impl Server {
             }
             reply => reply?,
         };
-        let plain::Reply { mut completion, reasoning } = reply;
-        let written = plain::estimate_tokens(&[&*reasoning, &completion.text].concat());
-        self.count(tally, &[plain::estimate_prompt(prompt), written.clone()].concat(), written.len());
+        let plain::Reply { mut completion, reasoning, prompt_tokens, generated_tokens } = reply;
+        let mut tokens = plain::estimate_prompt(prompt);
+        let prompt_tokens = prompt_tokens.unwrap_or(tokens.len());
+        let mut written = plain::estimate_tokens(&[&*reasoning, &completion.text].concat());
+        // What the server reports and does not show is no other reply's.
+        written.resize_with(generated_tokens.unwrap_or(written.len().min(sampling.max_tokens)), rand::random);
+        tokens.extend(&written);
+        tally.record_estimate(&tokens, written.len(), prompt_tokens);
+        self.add_to_stats(prompt_tokens + written.len(), written.len());
         if matches!(prompt, Prompt::Chat(_)) && !reasoning.is_empty() {
             completion.thought = Thinking::Tags.around(&reasoning);
         }
@@ -175,9 +196,13 @@ impl Server {
     /// What a server computes is unknown, so none is counted.
     fn count(&self, tally: &Tally, tokens: &[Token], generated: usize) {
         tally.record(tokens, generated, 0);
+        self.add_to_stats(tokens.len(), generated);
+    }
+
+    fn add_to_stats(&self, tokens: usize, generated: usize) {
         let mut stats = self.stats.lock();
         stats.requests += 1;
-        stats.tokens_requested += tokens.len() as u64;
+        stats.tokens_requested += tokens as u64;
         stats.tokens_generated += generated as u64;
     }
 }
@@ -211,9 +236,7 @@ impl LanguageModel for Server {
         }
         let mut completions = match self.kind {
             Kind::Tokenising(_) => self.generate_in_tokens(&prompt, sampling, tally).await?,
-            _ => {
-                try_join_all(seeds(sampling).map(|seed| self.generate_in_text(&prompt, sampling, seed, tally))).await?
-            }
+            _ => self.generate_in_text(&prompt, sampling, tally).await?,
         };
         for completion in &mut completions {
             completion.cut_at_stop(&sampling.stop);
@@ -248,6 +271,7 @@ impl LanguageModel for Server {
     async fn next_token_logprobs(&self, prompt: Prompt, of: NextTokens, tally: &Tally) -> Result<TokenLogprobs> {
         let tokens = self.tokens(&prompt).await?;
         self.room_after(&tokens)?;
+        let _reserved = tally.reserve(Need::reading([&tokens[..]])).await?;
         let logprobs = self.call(self.dialect()?.next_token_logprobs(&tokens, &of)?).await?;
         self.count(tally, &tokens, 0);
         Ok(logprobs)
@@ -274,4 +298,11 @@ fn without_trailing_spaces(prompt: &Prompt) -> (Prompt, usize) {
     };
     let spaces = end.map_or(0, |text| text.split_off(text.trim_end_matches(' ').len()).len());
     (trimmed, spaces)
+}
+
+/// What has been learnt of a server's template.
+struct Template {
+    format: Arc<Format>,
+    /// `None` if the server does not give its prompts as text.
+    shield: Option<Shield>,
 }

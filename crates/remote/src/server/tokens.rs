@@ -5,19 +5,12 @@ use std::sync::Arc;
 use branchwise_lm::{Error, Format, GUARD, Message, Place, Probe, Prompt, Result, Shield, Thinking, Token};
 use futures::future::try_join_all;
 
-use super::Server;
+use super::{Server, Template};
 use crate::dialect::Rendered;
 use crate::plain::with_data_defused;
 
 /// Put before a piece from the middle of a text, so that the tokenizer does not treat it as a start.
 const ANCHOR: &str = "a\n";
-
-/// What has been learnt of a server's template.
-pub(super) struct Template {
-    pub(super) format: Arc<Format>,
-    /// `None` if the server does not give its prompts as text.
-    shield: Option<Shield>,
-}
 
 impl Server {
     pub(super) async fn tokens(&self, prompt: &Prompt) -> Result<Vec<Token>> {

@@ -17,10 +17,12 @@ pub(super) async fn draw_actions(
     confidence: Option<Confidence>,
 ) -> Result<Vec<Option<NodeId>>, Error> {
     if tree.problem.sampled_actions {
-        let asks: Vec<_> = walkers.iter().map(|walker| Ask { confidence, ..Ask::new(walker.node, 1) }).collect();
+        let asks: Vec<_> =
+            walkers.iter().map(|walker| Ask { confidence, path: walker.number, ..Ask::new(walker.node, 1) }).collect();
         return Ok(tree.ask(&asks).await?.into_iter().map(|mut added| added.next()).collect());
     }
-    tree.expand(&in_order(walkers)).await?;
+    let ask = |walker: Walker| Ask { path: walker.number, ..Ask::new(walker.node, tree.settings.samples) };
+    tree.ask(&Vec::from_iter(first_at_each_node(walkers).into_iter().map(ask))).await?;
     let draw = |&Walker { number, node }: &Walker| {
         tree.best(tree.children(node), |child| {
             tree[child].prior + tree.settings.temperature * tree.noise(child, number)
@@ -32,17 +34,22 @@ pub(super) async fn draw_actions(
 /// Takes the actions at which the paths stand, and moves them to the results.
 pub(super) async fn take_actions(tree: &mut SearchTree<'_>, walkers: &mut [Walker]) -> Result<(), Error> {
     if !tree.problem.random_steps {
-        return tree.take(&in_order(walkers)).await;
+        let firsts = first_at_each_node(walkers);
+        firsts.iter().for_each(|walker| tree.set_path(walker.node, walker.number));
+        return tree.take(&Vec::from_iter(firsts.iter().map(|walker| walker.node))).await;
     }
-    let results = tree.draw(&Vec::from_iter(walkers.iter().map(|walker| walker.node))).await?;
-    walkers.iter_mut().zip(results).for_each(|(walker, result)| walker.node = result);
+    for walker in walkers {
+        tree.set_path(walker.node, walker.number);
+        walker.node = tree.draw(&[walker.node]).await?[0];
+    }
     Ok(())
 }
 
-fn in_order(walkers: &[Walker]) -> Vec<NodeId> {
-    let mut ids: Vec<_> = walkers.iter().map(|walker| walker.node).collect();
-    ids.sort_unstable();
-    ids
+fn first_at_each_node(walkers: &[Walker]) -> Vec<Walker> {
+    let mut firsts = walkers.to_vec();
+    firsts.sort_unstable_by_key(|walker| (walker.node, walker.number));
+    firsts.dedup_by_key(|walker| walker.node);
+    firsts
 }
 
 /// So many new paths at the root. Each counts as an iteration.

@@ -21,26 +21,34 @@ impl SearchTree<'_> {
         })
     }
 
-    /// The budget of tokens, seconds or expansions that is spent, if one is.
+    /// The budget other than `iterations` that is spent, if one is.
     pub async fn spent_budget(&self) -> Option<Stop> {
         tokio::task::coop::consume_budget().await;
-        if self.hooks.should_stop() || self.settings.tokens.is_some_and(|budget| self.hooks.tokens_spent() >= budget) {
-            Some(Stop::Tokens)
-        } else if self.settings.seconds.is_some_and(|budget| self.started.elapsed().as_secs_f64() >= budget) {
-            Some(Stop::Seconds)
-        } else {
-            self.settings.expansions.is_some_and(|budget| self.expansions >= budget).then_some(Stop::Expansions)
+        if let Some(stop) = self.hooks.ran_out_of() {
+            return Some(stop);
+        } else if self.hooks.should_stop() {
+            return Some(Stop::Tokens);
         }
+        self.shares().find(|&(_, share)| share >= 1.0).map(|(stop, _)| stop)
     }
 
-    /// The largest share that is spent of a budget of tokens, seconds or expansions, if there is any.
+    /// The largest share that is spent of such a budget, if there is any.
     pub fn share_spent(&self) -> Option<f64> {
+        self.shares().map(|(_, share)| share).reduce(f64::max)
+    }
+
+    fn shares(&self) -> impl Iterator<Item = (Stop, f64)> {
+        let Self { settings, hooks, .. } = self;
         let shares = [
-            self.settings.tokens.map(|budget| self.hooks.tokens_spent() as f64 / budget as f64),
-            self.settings.seconds.map(|budget| self.started.elapsed().as_secs_f64() / budget),
-            self.settings.expansions.map(|budget| self.expansions as f64 / budget as f64),
+            settings.tokens.map(|budget| (Stop::Tokens, hooks.tokens_spent() as f64 / budget as f64)),
+            settings
+                .generated_tokens
+                .map(|budget| (Stop::GeneratedTokens, hooks.generated_tokens_spent() as f64 / budget as f64)),
+            settings.flops.map(|budget| (Stop::Flops, hooks.flops_spent().unwrap_or(0.0) / budget)),
+            settings.seconds.map(|budget| (Stop::Seconds, self.started.elapsed().as_secs_f64() / budget)),
+            settings.expansions.map(|budget| (Stop::Expansions, self.expansions as f64 / budget as f64)),
         ];
-        shares.into_iter().flatten().reduce(f64::max)
+        shares.into_iter().flatten()
     }
 
     /// Whether to break a path off. Only one that no depth limit would end is held to the budgets.

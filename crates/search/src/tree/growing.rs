@@ -26,12 +26,14 @@ pub struct Ask {
     pub writer: Option<usize>,
     /// See [`Context::confidence`].
     pub confidence: Option<Confidence>,
+    /// See [`Context::path`].
+    pub path: usize,
 }
 
 impl Ask {
     /// So many actions from the problem's own model.
     pub fn new(node: NodeId, samples: usize) -> Self {
-        Self { node, samples, writer: None, confidence: None }
+        Self { node, samples, writer: None, confidence: None, path: 0 }
     }
 }
 
@@ -65,14 +67,17 @@ impl SearchTree<'_> {
         }
         let room = self.settings.expansions.map_or(usize::MAX, |budget| budget.saturating_sub(self.expansions));
         let (mut calls, mut positions, mut expected) = (Vec::new(), Vec::new(), self.nodes().len());
-        for (position, &Ask { node, samples, writer, confidence }) in asks.iter().enumerate() {
+        for (position, &Ask { node, samples, writer, confidence, path }) in asks.iter().enumerate() {
             let is_listed = !self.problem.sampled_actions && self[node].samples > 0;
             if calls.len() == room || is_listed || samples == 0 || !self[node].goes_on() {
                 continue;
             }
             let seed = Draw::Actions.at(self[node].seed, self[node].samples);
             self.nodes[node].samples = self[node].samples.saturating_add(samples);
-            calls.push((self.slot_of_state(node), Context { samples, writer, confidence, ..self.context(node, seed) }));
+            calls.push((
+                self.slot_of_state(node),
+                Context { samples, writer, confidence, path, ..self.context(node, seed) },
+            ));
             positions.push(position);
             expected = expected.saturating_add(if self.problem.sampled_actions { samples } else { 1 });
         }
@@ -111,6 +116,11 @@ impl SearchTree<'_> {
     pub async fn take(&mut self, ids: &[NodeId]) -> Result<(), Error> {
         self.begin_taking().await?;
         self.take_untried(ids).await
+    }
+
+    /// Says for which [path](Context::path) a node's action is taken next.
+    pub(crate) fn set_path(&mut self, id: NodeId, path: usize) {
+        self.paths.insert(id, path);
     }
 
     /// For an algorithm that does not count iterations itself, each wave of steps is one.
@@ -212,7 +222,8 @@ impl SearchTree<'_> {
 
     pub(super) fn transition(&self, id: NodeId, draw: Draw, number: usize) -> Transition {
         let (parent, action) = self[id].parent.zip(self[id].action).expect("only the root has no action");
-        let context = Context { node: id, ..self.context(parent, draw.at(self[id].seed, number)) };
+        let path = self.paths.get(&id).copied().unwrap_or(0);
+        let context = Context { node: id, path, ..self.context(parent, draw.at(self[id].seed, number)) };
         Transition { state: self.slot_of_state(parent), action, context }
     }
 
@@ -231,6 +242,7 @@ impl SearchTree<'_> {
             temperature: if self.traits.is_greedy { 0.0 } else { settings.temperature },
             writer: None,
             confidence: None,
+            path: 0,
         }
     }
 }

@@ -74,6 +74,8 @@ pub struct SearchTree<'a> {
     /// For nodes with many children, how many they had and those that may be untried, with the best prior last.
     by_prior: FxHashMap<NodeId, (usize, Vec<NodeId>)>,
     confidences: FxHashMap<NodeId, Vec<f32>>,
+    /// For the actions that are about to be taken, the first sampled path that takes each.
+    paths: FxHashMap<NodeId, usize>,
     advice: Advice,
     interim: Vec<Interim>,
     goal_found: bool,
@@ -125,6 +127,8 @@ pub(crate) async fn search(
         tracing::warn!("{cause}");
         Ok(Stop::Seconds)
     })?;
+    // The paths that a budget has cut off look like dead ends.
+    let stop = if stop == Stop::Goal { stop } else { tree.hooks.ran_out_of().unwrap_or(stop) };
     let (chosen, candidates) = match settings.lookahead {
         Some(_) => tree.way_taken(),
         None => watch.over(tree.choose(tree.problem.keeps_interim_answers)).await.map_err(hung)??,
@@ -164,6 +168,7 @@ impl<'a> SearchTree<'a> {
             seen: FxHashMap::default(),
             by_prior: FxHashMap::default(),
             confidences: FxHashMap::default(),
+            paths: FxHashMap::default(),
             advice: Advice::default(),
             interim: Vec::new(),
             goal_found: false,

@@ -104,8 +104,8 @@ pub(crate) async fn respond(State(service): Shared, body: Body) -> Result<Respon
         return Err(Fault::of("text.format", "a reply can have one constraint, and another field gives one too"));
     }
     let mut output = Output::new(request.empty_response(&body.read()?, &wishes.model), wishes.streams);
-    let ticket = service.queue.admit(body, wishes.sequences())?;
-    let mut growths = request.into_conversation()?.answer(&service, &mut wishes).await?;
+    let mut ticket = service.queue.admit(body, wishes.sequences())?;
+    let mut growths = request.into_conversation()?.answer(&service, &mut wishes, &mut ticket).await?;
     if !wishes.streams {
         while let Some(growth) = growths.try_next().await? {
             output.add(growth);
