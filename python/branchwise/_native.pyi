@@ -19,6 +19,7 @@ __all__ = [
     "Reranker",
     "Stream",
     "Trees",
+    "Turn",
     "Worker",
     "arms_by_name",
     "check_algorithm",
@@ -126,6 +127,13 @@ class Experiment:
     @staticmethod
     def of(table: str, source: str, base: _Path, problems: object | None) -> Experiment: ...
     def check(self) -> None: ...
+    def usage_file(self) -> tuple[str, str]: ...
+
+@final
+class Turn:
+    @staticmethod
+    def try_at(path: _Path) -> Turn | None: ...
+    def close(self) -> None: ...
 
 @final
 class Worker:

@@ -50,6 +50,11 @@ impl Checked {
     fn check(&self, py: Python<'_>) -> PyResult<()> {
         py.detach(|| self.0.preview(&registry())).map(drop).map_err(raise)
     }
+
+    /// The name and the text of the file that says what an adapter was trained for.
+    fn usage_file(&self, py: Python<'_>) -> PyResult<(&'static str, String)> {
+        py.detach(|| self.0.usage_file(&registry())).map_err(raise)
+    }
 }
 
 /// An `[[arm]]` as one for each name that `run` would give its arms, with that name.

@@ -23,6 +23,7 @@ mod registry;
 mod report;
 mod stream;
 mod task;
+mod turn;
 
 use pyo3::prelude::*;
 
@@ -60,6 +61,8 @@ mod _native {
     use crate::report::{page, tree_dot};
     #[pymodule_export]
     use crate::stream::Stream;
+    #[pymodule_export]
+    use crate::turn::Turn;
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {

@@ -1,4 +1,4 @@
-//! What an experiment can name once Python is there: its tasks, algorithms, reward functions and checker of formulas.
+//! What an experiment can name once Python is there: its tasks, algorithms, reward functions and graders.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -7,27 +7,28 @@ use async_trait::async_trait;
 use branchwise_search::HookError;
 use branchwise_task::answers::Symbolic;
 use branchwise_task::{Registry, Result, RewardFunction};
+use branchwise_tasks::{LogReader, Resolution, TestRun};
 use pyo3::prelude::*;
 
 use crate::algorithm::algorithm;
-use crate::bridge::{HELPERS, attach, describe, raise, wait_for};
+use crate::bridge::{HELPERS, attach, describe, from_json, raise, to_json, wait_for};
 use crate::task;
 
 const SYMBOLIC: &str = "branchwise.tasks._symbolic";
+const SWEBENCH: &str = "branchwise.tasks._swebench";
 
 pub(crate) fn registry() -> Registry {
-    branchwise_tasks::with_symbolic(branchwise_cli::registry(), Arc::new(MathVerify))
-        .with_task("python", task::load)
-        .importing(
-            |entry, base| {
-                attach(|py| algorithm(&py.import(HELPERS)?.call_method1("algorithm", (entry, base))?)).map_err(describe)
-            },
-            |entry, base| {
-                let load =
-                    |py: Python<'_>| Ok(py.import(HELPERS)?.call_method1("reward_function", (entry, base))?.unbind());
-                Ok(Arc::new(PythonFunction(attach(load).map_err(describe)?)))
-            },
-        )
+    let registry = branchwise_tasks::with_symbolic(branchwise_cli::registry(), Arc::new(MathVerify));
+    branchwise_tasks::with_swebench(registry, Arc::new(SweBench)).with_task("python", task::load).importing(
+        |entry, base| {
+            attach(|py| algorithm(&py.import(HELPERS)?.call_method1("algorithm", (entry, base))?)).map_err(describe)
+        },
+        |entry, base| {
+            let load =
+                |py: Python<'_>| Ok(py.import(HELPERS)?.call_method1("reward_function", (entry, base))?.unbind());
+            Ok(Arc::new(PythonFunction(attach(load).map_err(describe)?)))
+        },
+    )
 }
 
 /// A callable that returns a future at once.
@@ -52,6 +53,21 @@ impl Symbolic for MathVerify {
         wait_for(|py| Ok(py.import(SYMBOLIC)?.call_method1("compare", (gold, answer))?.unbind()))
             .await
             .map_err(describe)
+    }
+}
+
+struct SweBench;
+
+#[async_trait]
+impl LogReader for SweBench {
+    fn check_installed(&self) -> Result<()> {
+        attach(|py| py.import(SWEBENCH)?.call_method0("check_installed").map(drop)).map_err(describe)
+    }
+
+    async fn read(&self, run: &TestRun<'_>) -> Result<Resolution> {
+        let read =
+            wait_for::<String>(|py| Ok(py.import(SWEBENCH)?.call_method1("read", (to_json(run)?,))?.unbind())).await;
+        read.and_then(|resolution| from_json(&resolution)).map_err(describe)
     }
 }
 

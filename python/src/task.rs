@@ -39,7 +39,13 @@ enum Loaded {
 
 pub(crate) fn load(table: &Table, base: &Path) -> Result<Task> {
     let TaskKeys { entry, options } = task_keys(table)?;
-    let load = |py: Python<'_>| task_of(&py.import(HELPERS)?.call_method1("load", (entry, base, to_json(options)?))?);
+    let load = |py: Python<'_>| {
+        let (loaded, contents): (Bound<'_, PyAny>, _) =
+            py.import(HELPERS)?.call_method1("load", (entry, base, to_json(options)?))?.extract()?;
+        let mut task = task_of(&loaded)?;
+        task.contents = contents;
+        Ok(task)
+    };
     attach(load).map_err(describe)
 }
 

@@ -64,5 +64,5 @@ pub(crate) async fn context<'a>(
 /// Whether the environment lists the values that a call may have. Only decoding as JSON can hold a model to them.
 fn has_choices(stage: &Stage, role: &Role) -> bool {
     let at_start = Some((&*stage.environment, &stage.start));
-    stage.manner.lists_choices && role.all.schema(at_start, false).ok() != role.all.schema(None, false).ok()
+    stage.manner.lists_choices && role.all().schema(at_start, false).ok() != role.all().schema(None, false).ok()
 }

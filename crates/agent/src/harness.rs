@@ -167,7 +167,7 @@ impl Harness {
             telemetry::note("gen_ai.tool.name", call.tool.clone());
             telemetry::note("gen_ai.tool.call.id", action.to_owned());
             telemetry::note_content("gen_ai.tool.call.arguments", || json!(call.arguments));
-            let running = self.run(offered, &state.place, &call.arguments, chance);
+            let running = self.run(&offered, &state.place, &call.arguments, chance);
             let observation = tokio::time::timeout(contract.timeout, running).await.ok().transpose()?;
             telemetry::note_content("gen_ai.tool.call.result", || json!(observation.as_ref().map(|seen| &seen.text)));
             Ok(observation)
@@ -178,6 +178,9 @@ impl Harness {
             None => Observation::new(format!("It took more than {:?}, and was given up.", contract.timeout)),
         };
         observation.text = shorten(&observation.text, contract.shown_bytes);
+        if let Runner::Added(tool) = &offered.runner {
+            observation.text += &self.toolbox.change(tool.changes().await);
+        }
         // The real call must never be answered with an imagined result, and a real draw must be drawn again on resuming.
         let is_repeatable = !observation.by_chance && !observation.has_drawn;
         if is_repeatable || contract.effect == Effect::Irreversible {

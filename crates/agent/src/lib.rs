@@ -58,4 +58,4 @@ pub use shorten::shorten;
 pub use state::State;
 pub use strategy::Strategy;
 pub use supervisor::{Question, QuestionKind, Supervisor};
-pub use tools::Tool;
+pub use tools::{Tool, ToolChanges};

@@ -3,7 +3,6 @@
 use std::path::Path;
 use std::time::SystemTime;
 
-use branchwise_input::lock;
 use branchwise_lm::Encoders;
 use branchwise_retrieve::{DocIndex, Document, Hit, Query, Ranking};
 use serde_json::json;
@@ -37,8 +36,6 @@ pub(crate) async fn recall(path: &Path, goal: &str, encoders: &dyn Encoders) -> 
 
 /// Adds a note on a run. A resumed run replaces its own.
 pub(crate) async fn remember(path: &Path, goal: &str, outcome: &Outcome, encoders: &dyn Encoders) -> Result<()> {
-    let _lock = lock(&path.with_extension("lock"), path.display())?;
-    let mut documents = if path.exists() { DocIndex::open(path)?.documents().to_vec() } else { Vec::new() };
     let calls: Vec<_> =
         outcome.turns.iter().filter(|turn| turn.executed).map(|turn| shorten(&turn.call.to_string(), 200)).collect();
     let mut note = Document::default();
@@ -55,7 +52,11 @@ pub(crate) async fn remember(path: &Path, goal: &str, outcome: &Outcome, encoder
         800,
     );
     note.record.insert("time".into(), now().into());
-    documents.retain(|old| old.source != note.source);
-    documents.push(note);
-    Ok(DocIndex::update(path, documents, encoders, None).await.map(drop)?)
+    let with_note = |notes: &[Document]| {
+        let mut notes = notes.to_vec();
+        notes.retain(|old| old.source != note.source);
+        notes.push(note);
+        notes
+    };
+    Ok(DocIndex::revise(path, with_note, encoders, None).await.map(drop)?)
 }

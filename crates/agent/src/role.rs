@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::json;
 
 use crate::stage::Stage;
-use crate::tools::{FINISH, Menu, Offered, Runner, START};
+use crate::tools::{ASK, FINISH, Later, Menu, Offered, Runner, START};
 use crate::{Contract, Effect, Result, State, Strategy, Worker, object, phrase, text};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -22,10 +22,13 @@ pub(crate) struct Role {
     pub(crate) kind: Kind,
     /// Its model's name.
     pub(crate) model: String,
-    /// Every tool that it may ever call.
-    pub(crate) all: Menu,
+    /// Every tool that it may call, as they were when the run began.
+    first: Menu,
     /// Those that it is told of from the start.
     pub(crate) shown: Menu,
+    later: Later,
+    /// Whether it gets the tools that come later.
+    takes_new: bool,
 }
 
 impl Role {
@@ -43,14 +46,15 @@ impl Role {
         } else if settings.strategy == Strategy::Rewoo {
             let parameters = object(json!({"question": phrase(300)}), 1);
             let description = "Have a language model answer a question, which may hold earlier results.";
-            let contract = Contract::new(toolbox.free_name("ask"), description, parameters, Effect::ReadOnly);
+            let contract = Contract::new(toolbox.free_name(ASK), description, parameters, Effect::ReadOnly);
             tools.push(Offered::new(Runner::Ask, contract)?);
         }
         if !environment.has_verifier() {
             let answer = object(json!({"answer": environment.answer_schema()}), 1);
             tools.push(finish(stage, "End the run with your answer.", answer)?);
         }
-        Self::new(stage, Kind::Lead, &settings.policy, tools).await
+        let role = Self::new(stage, Kind::Lead, &settings.policy, tools).await?;
+        Ok(Self { takes_new: settings.strategy != Strategy::Supervisor, ..role })
     }
 
     pub(crate) async fn step_of_plan(stage: &Stage) -> Result<Self> {
@@ -67,7 +71,9 @@ impl Role {
         let mut tools = stage.toolbox.offered.clone();
         tools.retain(|tool| worker.tools.as_ref().is_none_or(|own| own.iter().any(|name| name == tool.name())));
         tools.push(report(stage)?);
-        Self::new(stage, Kind::Worker, worker.model.as_ref().unwrap_or(&stage.settings.policy), tools).await
+        let role =
+            Self::new(stage, Kind::Worker, worker.model.as_ref().unwrap_or(&stage.settings.policy), tools).await?;
+        Ok(Self { takes_new: worker.tools.is_none(), ..role })
     }
 
     async fn new(stage: &Stage, kind: Kind, model: &str, tools: Vec<Arc<Offered>>) -> Result<Self> {
@@ -80,13 +86,20 @@ impl Role {
             shown.0.push(catalogue.finder.clone());
             all.0.push(catalogue.finder.clone());
         }
-        Ok(Self { kind, model: model.into(), all, shown })
+        Ok(Self { kind, model: model.into(), first: all, shown, later: stage.toolbox.later.clone(), takes_new: true })
+    }
+
+    /// Every tool that it may call at some point.
+    pub(crate) fn all(&self) -> Menu {
+        self.later.update(self.first.clone(), self.takes_new)
     }
 
     /// The tools that it knows of in a state: those shown, and those that it has found.
     pub(crate) fn known(&self, state: &State) -> Menu {
-        let found = self.all.0.iter().filter(|tool| state.found_tools.iter().any(|name| name == tool.name()));
-        Menu(self.shown.0.iter().chain(found.filter(|tool| !has(&self.shown, tool.name()))).cloned().collect())
+        let found = self.first.0.iter().filter(|tool| state.found_tools.iter().any(|name| name == tool.name()));
+        let known =
+            Menu(self.shown.0.iter().chain(found.filter(|tool| !has(&self.shown, tool.name()))).cloned().collect());
+        self.later.update(known, self.takes_new)
     }
 
     /// Those of them that may come next. A rule that leaves it none does not bind it.
@@ -101,13 +114,14 @@ impl Role {
 
     /// Only the tool with which it ends, if it has one.
     pub(crate) fn ending(&self) -> Menu {
-        Menu(self.all.0.iter().filter(|tool| matches!(tool.runner, Runner::Finish)).cloned().collect())
+        Menu(self.first.0.iter().filter(|tool| matches!(tool.runner, Runner::Finish)).cloned().collect())
     }
 
     /// What searching the catalogue gives.
     pub(crate) async fn find_tools(&self, stage: &Stage, arguments: &crate::Table) -> Result<Menu> {
         let Some(catalogue) = &stage.toolbox.catalogue else { return Ok(Menu::default()) };
-        catalogue.find(text(arguments, "need"), |name| has(&self.all, name)).await
+        let all = self.all();
+        Ok(self.later.update(catalogue.find(text(arguments, "need"), |name| has(&all, name)).await?, false))
     }
 }
 

@@ -16,7 +16,6 @@ mod retrieval;
 mod rows;
 mod swebench;
 
-pub use retrieval::retrieval_error;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -25,6 +24,8 @@ use branchwise_lm::Encoders;
 use branchwise_task::answers::Symbolic;
 use branchwise_task::{Registry, Result, Task};
 use questions::Questions;
+pub use retrieval::retrieval_error;
+pub use swebench::{LogReader, Resolution, TestRun};
 
 /// The kinds of task that need no encoder.
 pub fn registry() -> Registry {
@@ -38,8 +39,9 @@ pub fn registry() -> Registry {
         .with("humaneval", code::Exercises::load_humaneval)
         .with("mbpp", code::Exercises::load_mbpp)
         .with_task("alfworld", alfworld::load)
-        .with_task("swebench", swebench::load)
+        .with_task("swebench", |options, base| swebench::load(options, base, None))
         .with_task("bfcl", bfcl::load)
+        .with_samples(&["game24", "gsm8k", "prontoqa", "questions", "math", "humaneval", "apibench", "api_plan"])
         .with_presets(branchwise_agent::PRESETS)
         .with("horizon", |options, _| horizon::Horizon::load(options))
 }
@@ -70,6 +72,11 @@ pub fn with_symbolic(registry: Registry, checker: Arc<dyn Symbolic>) -> Registry
     registry
         .with("questions", move |options, base| Questions::load(options, base, Some(&shared)))
         .with("math", move |options, base| Questions::load_math(options, base, Some(&checker)))
+}
+
+/// Lets a registry run SWE-bench, with this reader of its tests' logs.
+pub fn with_swebench(registry: Registry, reader: Arc<dyn LogReader>) -> Registry {
+    registry.with_task("swebench", move |options, base| swebench::load(options, base, Some(&reader)))
 }
 
 #[cfg(doctest)]

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use branchwise_input::without_comments;
 use branchwise_task::{Record, Result, Table, locate, read_records, read_text};
 use serde_json::Value;
 
@@ -16,7 +17,8 @@ pub(crate) fn named_rows(
     let path = locate(base, path);
     let file = path.display().to_string();
     let text = read_text(&path)?;
-    let by_name = serde_json::from_str::<Table>(&text).ok().filter(|rows| rows.values().all(Value::is_object));
+    let by_name =
+        serde_json::from_str::<Table>(&without_comments(&text)).ok().filter(|rows| rows.values().all(Value::is_object));
     let Some(by_name) = by_name else {
         let name = |(record, number): (Record, usize)| {
             (named_by.iter().find_map(|field| record.get(field)).map_or(number.to_string(), Into::into), record)

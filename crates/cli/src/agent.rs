@@ -36,7 +36,7 @@ pub(crate) struct Arguments {
     /// Ask before each plan is carried out, and read approvals from the input even if that is no terminal
     #[arg(long)]
     review: bool,
-    /// Write a verified result to the workspace without asking
+    /// Write the changes to the workspace without asking: with --verify only if that passes, and else unchecked
     #[arg(long)]
     apply: bool,
     /// Print the outcome as JSON instead of the diff
@@ -158,7 +158,7 @@ pub(crate) async fn agent(arguments: Arguments) -> Result<Verdict> {
     if arguments.json {
         output::print(format!("{:#}", json!(finished.outcome)))?;
     }
-    Ok(if is_done || finished.outcome.stop == Stop::AlreadyPassing { Verdict::Yes } else { Verdict::No })
+    Ok(if is_done { Verdict::Yes } else { Verdict::No })
 }
 
 fn closing(

@@ -165,6 +165,7 @@ async fn index(IndexArguments { paths, out, embedder, text, name, group, device 
 
 async fn learn(path: &Path, examples: &Path, embedder: Option<&str>, device: &str) -> Result<Verdict> {
     let rows = read_records(&examples.display().to_string(), &read_text(examples)?, &[])?;
+    let _turn = DocIndex::turn_to_change(path).await.map_err(Error::input)?;
     let mut index = DocIndex::open(path)
         .map_err(Error::input)?
         .with_embedder(&LocalEncoders::new(device), embedder)

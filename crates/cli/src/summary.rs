@@ -63,6 +63,7 @@ pub fn closing(summary: &Summary) -> String {
         let names = if arms.len() == summary.arms.len() { "every arm".into() } else { names.join(", ") };
         lines.push(format!("Given to {names}: {}.", arms[0].given.join(", ")));
     }
+    lines.extend(summary.sample.then(|| branchwise_experiment::SAMPLE_NOTICE.into()));
     let (usage, seconds) = (summary.engine.usage, summary.seconds);
     lines.push(match usage.tokens_requested {
         0 => format!("It took {seconds:.1} s, with no model."),

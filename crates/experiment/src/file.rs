@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::arms::{self, Arm, Find};
-use crate::{Error, Result, TreeDetail, at, credentials, overrides, within};
+use crate::{Error, Result, TreeDetail, at, credentials, overrides, paths, within};
 
 static BUNDLED: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/../../experiments");
 
@@ -68,12 +68,19 @@ impl Experiment {
     /// Reads a file, or else the bundled experiment of that name. Each override is `KEY=VALUE`.
     pub fn read(path: &Path, overrides: &[String], registry: &Registry) -> Result<Self> {
         let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-        Self::new(read_table(path)?, overrides, path.display().to_string(), name, folder_of(path), registry)
+        Self::new(
+            read_checked(path, overrides)?,
+            overrides,
+            path.display().to_string(),
+            name,
+            folder_of(path),
+            registry,
+        )
     }
 
     /// The contents of a file, of a bundled experiment or else of `table`, with the overrides, and not yet checked.
     pub fn contents(path: Option<&Path>, table: Table, overrides: &[String], registry: &Registry) -> Result<Table> {
-        let mut table = path.map_or(Ok(table), read_table)?;
+        let mut table = path.map_or(Ok(table), |path| read_checked(path, overrides))?;
         let base = path.map_or(Path::new(""), folder_of);
         overrides::apply_all(&mut table, overrides, Find { registry, base }).map(|()| table)
     }
@@ -157,6 +164,12 @@ impl Experiment {
         };
         Err(at(&source)(fault))
     }
+}
+
+fn read_checked(path: &Path, overrides: &[String]) -> Result<Table> {
+    let table = read_table(path)?;
+    paths::check(&table, overrides, folder_of(path)).map_err(at(path.display()))?;
+    Ok(table)
 }
 
 /// The contents of a file, or else of the bundled experiment of that name.

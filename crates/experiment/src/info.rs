@@ -35,6 +35,11 @@ pub struct RunInfo {
     pub(crate) difficulty: Option<Value>,
     /// What affects all arms: the task's keys and files.
     pub(crate) fingerprint: Value,
+    #[serde(default, rename = "sample", skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_sample: bool,
+    /// See [`Task::contents`](branchwise_task::Task::contents).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) contents: Option<String>,
     pub(crate) prompts: BTreeMap<String, String>,
     pub(crate) environment: Table,
 }
@@ -116,10 +121,17 @@ impl RunInfo {
         ))
     }
 
+    pub(crate) fn has_other_contents(&self, contents: Option<&String>) -> bool {
+        self.contents.as_ref().zip(contents).is_some_and(|(own, other)| own != other)
+    }
+
     /// Fails, showing the differences, unless the searches that both have would give the same results.
     pub(crate) fn check_against(&self, old: &Self, fault: impl std::fmt::Display) -> Result<()> {
         let mut differences = Vec::new();
         compare("task", &old.fingerprint, &self.fingerprint, &mut differences);
+        if differences.is_empty() && old.has_other_contents(self.contents.as_ref()) {
+            differences.push("the task's problems have other attributes than they had".into());
+        }
         // A task writes out only the prompts that its arms need.
         for (name, _) in self.prompts.iter().filter(|it| old.prompts.get(it.0).is_some_and(|old| old != it.1)) {
             differences.push(format!("the prompt {name} has changed"));

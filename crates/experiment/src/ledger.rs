@@ -63,6 +63,17 @@ impl Ledger {
         Ok(())
     }
 
+    /// Removes what a run has written in a folder, so that it can be written again.
+    pub(crate) fn clear(folder: &Path) -> Result<()> {
+        let _lock = lock(&folder.join(LOCK), folder.display())?;
+        for path in [SUMMARY, RESULTS, TREES, PROMPTS, ENGINE, CURVES, FILES].map(|name| folder.join(name)) {
+            if path.exists() {
+                std::fs::remove_file(&path).map_err(at(format!("cannot write {}", path.display())))?;
+            }
+        }
+        Ok(())
+    }
+
     fn check_ours(folder: &Path) -> Result<()> {
         let foreign = [RESULTS, TREES, PROMPTS, ENGINE, CURVES, FILES, SUMMARY, REPORT, "prompts", predictions::FOLDER]
             .into_iter()

@@ -20,6 +20,7 @@ mod merge;
 mod options;
 mod overrides;
 mod page;
+mod paths;
 mod place;
 mod predictions;
 mod progress;
@@ -34,6 +35,7 @@ mod shard;
 mod statistics;
 mod summary;
 mod trees;
+mod usage;
 mod worker;
 
 pub use at_k::Curves;
@@ -47,7 +49,7 @@ pub use records::{ArmSummary, AtBudget, AtK, Difference};
 pub use regrade::regrade;
 pub use row::Row;
 pub use runner::Event;
-pub use setup::{ArmPreview, Preview};
+pub use setup::{ArmPreview, Preview, SAMPLE_NOTICE};
 pub use shard::Shard;
 pub use summary::{EngineSummary, Summary};
 // A run joins a worker, which searches, to a ledger, which records. On a cluster the two are in different processes.

@@ -8,9 +8,9 @@ use branchwise_lm::Line;
 
 use crate::files_read::FilesRead;
 use crate::fingerprint::list;
-use crate::folder::{CURVES, ENGINE, FILES, PROMPTS, RESULTS, RUN, SUMMARY, TREES};
+use crate::folder::{CURVES, PROMPTS, RUN};
 use crate::scaling::Scaling;
-use crate::{Ended, Error, Ledger, Result, Run, Shard, at};
+use crate::{Ended, Error, Ledger, Result, Run, Shard};
 
 /// Joins all the shards of a run in a new folder. The shards are left as they are.
 pub fn merge(folders: &[PathBuf], out: &Path) -> Result<Run> {
@@ -51,11 +51,7 @@ fn clear_earlier_merge(out: &Path, shards: &[Run]) -> Result<()> {
     if !is_merge {
         return Err(Error::Input(format!("{} already holds a run: merge into a new folder", out.display())));
     }
-    let mut written = [SUMMARY, RESULTS, TREES, PROMPTS, ENGINE, CURVES, FILES].map(|name| out.join(name)).into_iter();
-    written.try_for_each(|path| match std::fs::remove_file(&path) {
-        Err(error) if path.exists() => Err(at(format!("cannot write {}", path.display()))(error)),
-        _ => Ok(()),
-    })
+    Ledger::clear(out)
 }
 
 fn check_together(first: &Run, shards: &[Run]) -> Result<()> {

@@ -4,16 +4,17 @@ use branchwise_task::Fix;
 use std::collections::HashMap;
 use std::path::Path;
 
-use branchwise_input::read_lines;
+use branchwise_input::{read_lines, replace_file};
 use branchwise_search::{Aggregate, Candidate, Ending, NodeId, Select, Settings, Status, elect, form_parties};
 use branchwise_task::{Arm, CandidateRecord, Registry, StoredReply, TreeRecord};
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::folder::{CURVES, PROMPTS, RUN};
+use crate::files_read::FilesRead;
+use crate::folder::{CURVES, PROMPTS, RUN, SUMMARY};
 use crate::info::Key;
 use crate::scaling::Scaling;
-use crate::{Ended, Error, Experiment, Ledger, Result, Row, Run, TreeDetail, at, at_k, fingerprint};
+use crate::{Ended, Error, Experiment, Ledger, Result, Row, Run, RunInfo, TreeDetail, at, at_k, fingerprint};
 
 /// The keys that say nothing of how a search went.
 const TASK_KEYS: [&str; 4] = ["task.problems", "task.answer", "task.grader", "task.extract"];
@@ -37,6 +38,9 @@ pub async fn regrade(folder: &Path, overrides: &[String], out: &Path, registry: 
     // No search may be added to these, whose answers were not all chosen by their own algorithms.
     info.fingerprint = json!({"kind": experiment.kind, "keys": experiment.task,
                               "files": fingerprint::of_files(&setup.files), "regraded": true});
+    info.is_sample = setup.task.is_sample;
+    info.contents.clone_from(&setup.task.contents);
+    let changes = changes_to_task(&run, &info)?;
     let mut arms = HashMap::new();
     for stored in &mut info.arms {
         let unknown = || {
@@ -50,6 +54,11 @@ pub async fn regrade(folder: &Path, overrides: &[String], out: &Path, registry: 
         // The default may have been another when the run was made.
         settings.aggregate = settings.aggregate.or(Aggregate::deserialize(&stored.search["aggregate"]).ok());
         let arm = &setup.arms[position].arm;
+        let no_reply = StoredReply { steps: Vec::new(), end: None };
+        if !changes.is_empty() && arm.mark(0, &no_reply).await?.is_none() {
+            let cause = "its task has changed, and can give verdicts only during a search, so run it again";
+            return Err(at(folder.display())(format!("{cause}:{}", fingerprint::list(&changes))));
+        }
         let lacks_candidates = arm.needs.fixes.contains(&Fix::Choosing) && !stored.has(Fix::Choosing);
         let grader = Grader { arm, settings, is_changed, lacks_candidates };
         grader.check().map_err(at(format!("arm `{}`", stored.name)))?;
@@ -76,6 +85,10 @@ pub async fn regrade(folder: &Path, overrides: &[String], out: &Path, registry: 
         let line = line?;
         curves.insert(line.key.clone(), line);
     }
+    if is_cut_short(out) {
+        Ledger::clear(out)?;
+        replace_file(&out.join(RUN), json!(info).to_string())?;
+    }
     let mut ledger = Ledger::open(Some(out), &info)?;
     read_lines::<branchwise_lm::Line>(&folder.join(PROMPTS))?.try_for_each(|line| ledger.prompts.append([line?]))?;
     ledger.engine.append(run.progress()?)?;
@@ -84,6 +97,7 @@ pub async fn regrade(folder: &Path, overrides: &[String], out: &Path, registry: 
         let key = Key { arm: tree.arm.clone(), problem: tree.problem.clone(), seed: tree.seed };
         let Some(mut row) = rows.remove(&key) else { continue };
         let mut scaling = curves.remove(&key);
+        row.sample = info.is_sample;
         if let Err(error) = arms[&key.arm].regrade(indices[&key.problem], &mut row, &mut tree).await {
             take_grades_away(&mut row, &mut tree, &error);
         }
@@ -99,6 +113,21 @@ pub async fn regrade(folder: &Path, overrides: &[String], out: &Path, registry: 
     ledger.finish()
 }
 
+/// Whether a folder holds the start of a regrading, in which there is nothing to lose.
+fn is_cut_short(out: &Path) -> bool {
+    !out.join(SUMMARY).exists() && RunInfo::read(&out.join(RUN)).is_ok_and(|info| info.fingerprint["regraded"] == true)
+}
+
+/// A line for each way in which the task's code or data is not what it was in the run.
+fn changes_to_task(run: &Run, now: &RunInfo) -> Result<Vec<String>> {
+    let mut changes = FilesRead::load(&run.folder)?.changed();
+    fingerprint::compare("task.files", &run.info.fingerprint["files"], &now.fingerprint["files"], &mut changes);
+    if changes.is_empty() && run.info.has_other_contents(now.contents.as_ref()) {
+        changes.push("its problems have other attributes than they had".into());
+    }
+    Ok(changes)
+}
+
 fn check(run: &Run, overrides: &[String], out: &Path) -> Result<()> {
     let is_allowed = |key: &str| {
         TASK_KEYS.contains(&key) || key.starts_with("arm.") && ARM_KEYS.iter().any(|ending| key.ends_with(ending))
@@ -110,7 +139,7 @@ fn check(run: &Run, overrides: &[String], out: &Path) -> Result<()> {
         format!("{} is unfinished: resume it first", run.folder.display())
     } else if run.info.trees < TreeDetail::Nodes {
         format!("{} kept too little of its trees: it needs `trees` to be \"nodes\" or \"full\"", run.folder.display())
-    } else if out.join(RUN).exists() {
+    } else if out.join(RUN).exists() && !is_cut_short(out) {
         format!("{} already holds a run: choose a new folder", out.display())
     } else {
         return Ok(());

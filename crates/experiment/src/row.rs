@@ -47,6 +47,12 @@ pub struct Row {
     pub tokens_generated: u64,
     /// From its start to its end, while it shared the engine with other searches.
     pub seconds: f64,
+    /// The hidden tests that the answer fails, in SWE-bench.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failed_tests: Vec<String>,
+    /// The problem is from a bundled sample, and not from the benchmark whose name its task has.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub sample: bool,
     /// The task's own counts.
     #[serde(flatten)]
     pub counts: BTreeMap<String, u64>,
@@ -82,6 +88,7 @@ impl Row {
                 self.iterations = graded.iterations;
                 self.expansions = graded.expansions;
                 self.counts.clone_from(&graded.counts);
+                self.failed_tests.clone_from(&graded.failed_tests);
             }
             Err(error) => {
                 self.stop = "error".into();

@@ -15,6 +15,10 @@ use crate::{Experiment, Result, at, within};
 /// A run keeps its rows in memory.
 const MAX_SEARCHES: usize = 10_000_000;
 
+/// What is said wherever a task runs on its bundled sample.
+pub const SAMPLE_NOTICE: &str = "These problems are a small bundled sample for trying the task out, and not a public benchmark. \
+For one, give its file as `problems`.";
+
 /// What an experiment would run.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
@@ -84,6 +88,9 @@ impl Experiment {
             None => files_read_by(|| registry.load_on(self.device(), &self.kind, &self.task, &self.base)),
         };
         let task = task.map_err(within(format!("{}: [task]", self.source)))?;
+        if task.is_sample {
+            tracing::warn!("{}: {SAMPLE_NOTICE}", self.source);
+        }
         let preview = Preview {
             problems: self.problems(&task)?,
             seeds: self.seeds.clone(),

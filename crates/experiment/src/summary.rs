@@ -20,6 +20,9 @@ pub struct Summary {
     pub engine: EngineSummary,
     /// The time that the searches took, without loading, summed over restarts and shards.
     pub seconds: f64,
+    /// The problems are a bundled sample, and not the benchmark whose name the task has.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub sample: bool,
 }
 
 impl Summary {
@@ -38,6 +41,7 @@ impl Summary {
             differences,
             engine: EngineSummary { usage: total.usage, models: total.models },
             seconds: total.seconds,
+            sample: info.is_sample,
         }
     }
 }

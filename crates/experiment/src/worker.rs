@@ -1,6 +1,6 @@
 //! An experiment with its task and models loaded, ready to run any of its searches.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Instant;
@@ -77,6 +77,8 @@ impl Worker {
             models: models.iter().map(|(name, replicas)| (name.clone(), json!(replicas[0].info()))).collect(),
             problems: preview.problems,
             difficulty,
+            is_sample: task.is_sample,
+            contents: task.contents.clone(),
             fingerprint: json!({"kind": experiment.kind, "keys": experiment.task, "files": files}),
             prompts: task.prompts().into_iter().collect(),
             environment: options.environment.clone(),
@@ -91,6 +93,11 @@ impl Worker {
                 worker.info.refused.insert(shown.name, reason.to_string());
                 continue;
             }
+            arm.models
+                .iter()
+                .collect::<BTreeSet<_>>()
+                .into_iter()
+                .try_for_each(|name| experiment.check_usage(&task, &shown, &preview.models[name]))?;
             let of_model = |name: &String| fingerprint::of_model(&preview.models[name], &worker.models[name][0].info());
             let models: BTreeMap<_, _> = arm.models.iter().map(|name| (name, of_model(name))).collect();
             if shown.search.flops.is_some()
@@ -159,6 +166,7 @@ impl Worker {
             check_alive(models.values()).await?;
         }
         let mut row = Row { arm: name, problem, seed, seconds: started.elapsed().as_secs_f64(), ..Row::default() };
+        row.sample = self.info.is_sample;
         row.fill(outcome.as_ref().map_err(String::clone), meter.usage());
         let scaling = Some(Scaling::new(&row, outcome.as_ref().ok(), &attempt));
         let files = outcome.as_ref().map(|graded| graded.files.clone()).unwrap_or_default();

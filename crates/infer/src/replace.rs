@@ -21,6 +21,8 @@ pub(crate) struct WeightsInUse {
     pub(crate) coarse_digest: String,
     pub(crate) has_value_head: bool,
     pub(crate) bytes: u64,
+    /// See [`Source::stamp`].
+    base_stamp: String,
 }
 
 impl WeightsInUse {
@@ -30,6 +32,7 @@ impl WeightsInUse {
         };
         Ok(Self {
             base: Some(base.name().into()),
+            base_stamp: base.stamp()?,
             revision: base.revision(),
             adapter: adapter.map(|source| source.name().into()),
             digest: digests(Source::digest)?,
@@ -42,6 +45,11 @@ impl WeightsInUse {
     pub(crate) fn random(name: &str, revision: Option<String>, network: &Network) -> Self {
         let digest = format!("random weights of {name}");
         Self { revision, coarse_digest: digest.clone(), digest, bytes: network.weight_bytes(), ..Self::default() }
+    }
+
+    /// Whether a folder still has the base weights that are in use.
+    fn are_in(&self, base: &Source) -> Result<bool> {
+        Ok(base.stamp()? == self.base_stamp || self.digest.split('+').next() == Some(&base.digest()?))
     }
 
     pub(crate) fn describe(&self, info: &mut ModelInfo) {
@@ -99,6 +107,13 @@ impl Replacement {
             Self::Adapter(name) => {
                 let random = || Error::Load("an adapter cannot be merged into random weights".into());
                 let base = open_checkpoint(in_use.base.as_ref().ok_or_else(random)?, in_use.revision.as_deref())?;
+                if !in_use.are_in(&base)? {
+                    return Err(Error::Load(format!(
+                        "the weights in {} have changed since they were loaded, and an adapter is merged into those files: \
+         restore them, or take the new ones with `load_weights` first",
+                        base.name()
+                    )));
+                }
                 (base, name.as_ref().map(|name| Source::open(name, None, "adapter_config.json")).transpose()?)
             }
         };
@@ -106,12 +121,14 @@ impl Replacement {
         let fault = |cause: String| base.fault("config.json", cause);
         if !config.is_null() {
             let described = ModelSpec::parse(&config, Some(spec.context_tokens)).map_err(fault)?;
-            if (ModelSpec { head: spec.head, pad_token: spec.pad_token, ..described }) != *spec {
+            if (ModelSpec { head: spec.head, pad_token: spec.pad_token, vocab_size: spec.vocab_size, ..described })
+                != *spec
+            {
                 return Err(fault("it describes another model than the engine's; load a new engine for it".into()));
             }
         }
         let quantisation = Quantisation::parse(&config).map_err(fault)?;
-        Ok(Checkpoint { base, adapter, quantisation })
+        Ok(Checkpoint { base, adapter, quantisation, is_strict: matches!(self, Self::Weights(_)) })
     }
 }
 
@@ -119,11 +136,22 @@ struct Checkpoint {
     base: Source,
     adapter: Option<Source>,
     quantisation: Quantisation,
+    is_strict: bool,
 }
 
 impl Checkpoint {
     fn weights(&self, spec: &ModelSpec, device: Device) -> Result<Weights> {
-        Weights::open(&self.base, self.adapter.as_ref(), spec.renames, self.quantisation, device)
+        let mut weights = Weights::open(&self.base, self.adapter.as_ref(), spec.renames, self.quantisation, device)?;
+        if let Some(tokens) = weights.adapted_vocabulary()
+            && tokens != spec.vocab_size
+        {
+            return Err(Error::Load(format!(
+                "the adapter has {tokens} tokens, and the engine {}: load a new engine, with it as `adapter`",
+                spec.vocab_size
+            )));
+        }
+        weights.is_strict = self.is_strict;
+        Ok(weights)
     }
 
     /// Changes nothing if it fails.

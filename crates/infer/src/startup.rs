@@ -81,6 +81,7 @@ pub(crate) fn load(
         Some(source) => Weights::open(source, adapter.as_ref(), spec.renames, quantisation, device)?,
         None => Weights::random(device)?,
     };
+    spec.vocab_size = weights.adapted_vocabulary().unwrap_or(spec.vocab_size);
     eos.retain(|&token| i64::from(token) < spec.vocab_size);
     let with_batch = |tuning: Tuning| Tuning {
         batch_tokens: settings.batch_tokens.unwrap_or(tuning.batch_tokens).min(1 << 20),

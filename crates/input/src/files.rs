@@ -56,6 +56,18 @@ pub fn locate(base: &Path, path: &str) -> PathBuf {
     if !beside.exists() && Path::new(path).exists() { path.into() } else { beside }
 }
 
+/// Whether a path or a glob names nothing from the folder `base`, and something from the working folder.
+pub fn is_only_in_working_folder(base: &Path, pattern: &str) -> bool {
+    let names_any =
+        |base: &Path| base.join(pattern).exists() || matches(base, pattern).is_ok_and(|all| !all.is_empty());
+    !names_any(base) && names_any(Path::new(""))
+}
+
+fn matches(base: &Path, pattern: &str) -> Result<Vec<PathBuf>, glob::PatternError> {
+    let pattern = Path::new(&glob::Pattern::escape(&base.to_string_lossy())).join(pattern);
+    Ok(glob::glob(&pattern.to_string_lossy())?.flatten().collect())
+}
+
 /// The files that a path names, in natural order: itself, a glob's matches, or a folder's files with this extension.
 pub fn find_files(base: &Path, pattern: &str, extension: &str) -> Result<Vec<PathBuf>> {
     let path = locate(base, pattern);
@@ -68,13 +80,8 @@ pub fn find_files(base: &Path, pattern: &str, extension: &str) -> Result<Vec<Pat
             entries.filter(|entry| !entry.file_name().to_string_lossy().starts_with('.')).map(|entry| entry.path());
         visible.filter(|file| file.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension))).collect()
     } else {
-        let matches = |base: &Path| {
-            let pattern = Path::new(&glob::Pattern::escape(&base.to_string_lossy())).join(pattern);
-            glob::glob(&pattern.to_string_lossy())
-                .map(|found| found.flatten().collect::<Vec<_>>())
-                .map_err(|error| fail(&error))
-        };
-        Some(matches(base)?).filter(|found| !found.is_empty()).map_or_else(|| matches(Path::new("")), Ok)?
+        let beside = matches(base, pattern).map_err(|error| fail(&error))?;
+        if beside.is_empty() { matches(Path::new(""), pattern).map_err(|error| fail(&error))? } else { beside }
     };
     files.retain(|file| file.is_file());
     files.sort_by(|a, b| natord::compare(&a.to_string_lossy(), &b.to_string_lossy()));

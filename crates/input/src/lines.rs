@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 
+use crate::locks::cannot_write;
 use crate::output::{SHARED, replace_with};
-use crate::{Error, Result, at};
+use crate::{Result, at};
 
 /// The values of a file, one at a time. A torn last line is left out, and a missing file has none.
 pub fn read_lines<T: DeserializeOwned>(path: &Path) -> Result<impl Iterator<Item = Result<T>> + use<T>> {
@@ -106,33 +107,6 @@ impl LineWriter {
                 None => window *= 16,
             }
         }
-    }
-}
-
-fn cannot_write(path: &Path) -> impl FnOnce(std::io::Error) -> Error {
-    at(format!("cannot write {}", path.display()))
-}
-
-/// Held until it is dropped. The kernel releases a dead process's.
-pub struct Lock(File);
-
-impl Drop for Lock {
-    /// Closing would not do: a child that has just been forked has the file open too.
-    fn drop(&mut self) {
-        let _ = self.0.unlock();
-    }
-}
-
-/// Keeps other processes from writing `what`.
-pub fn lock(path: &Path, what: impl std::fmt::Display) -> Result<Lock> {
-    let file = File::options().append(true).create(true).open(path).map_err(cannot_write(path))?;
-    match file.try_lock() {
-        Err(std::fs::TryLockError::WouldBlock) => Err(Error::new(format!("another process is writing {what}"))),
-        Err(std::fs::TryLockError::Error(error)) => {
-            tracing::warn!("{what} cannot be locked ({error}), so see to it that no other process writes there");
-            Ok(Lock(file))
-        }
-        Ok(()) => Ok(Lock(file)),
     }
 }
 

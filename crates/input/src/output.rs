@@ -2,10 +2,10 @@
 
 use std::fs::File;
 use std::io::{Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use crate::{Error, Result, at};
+use crate::locks::cannot_write;
+use crate::{Error, Result, Turn};
 
 /// The modes of a new file, before the user's umask.
 pub(crate) const SHARED: u32 = 0o666;
@@ -24,17 +24,15 @@ pub fn replace_private_file(path: &Path, contents: impl AsRef<[u8]>) -> Result<(
 }
 
 pub(crate) fn replace_with(path: &Path, mode: u32, fill: impl FnOnce(&mut File) -> std::io::Result<()>) -> Result<()> {
-    let mut partial = path.as_os_str().to_owned();
-    partial.push(format!(".{}.partial", std::process::id()));
     let write = || {
-        let mut file = File::options().write(true).create(true).truncate(true).mode(mode).open(&partial)?;
-        fill(&mut file)?;
+        let mut turn = Turn::wait_at(path, "partial", mode)?;
+        let file = turn.file();
+        file.set_len(0)?;
+        fill(file)?;
         file.sync_all()?;
-        std::fs::rename(&partial, path)
+        turn.move_to(path)
     };
-    write()
-        .inspect_err(|_| drop(std::fs::remove_file(&partial)))
-        .map_err(at(format!("cannot write {}", path.display())))
+    write().map_err(cannot_write(path))
 }
 
 /// Fails unless a path is free, an empty file, or a file of the `kind` that `is_kind` tells by its start.

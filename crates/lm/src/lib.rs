@@ -35,6 +35,7 @@ mod meter;
 mod model;
 mod observer;
 mod origin;
+mod path;
 mod place;
 mod prefixes;
 mod reading;

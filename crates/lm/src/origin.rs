@@ -10,6 +10,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
+use crate::path::on_path;
 use crate::{Completion, Model, Observer, Prompt, Sampling, TokenLogprobs};
 
 /// The node, and its hook, for which a request is made.
@@ -39,10 +40,6 @@ impl Origin {
         Self { path, ..self }
     }
 
-    pub(crate) fn current_path() -> usize {
-        ORIGIN.try_with(|origin| origin.path).unwrap_or(0)
-    }
-
     /// The same, with its completions steered.
     #[must_use]
     pub fn steered(self, steering: Arc<Steering>) -> Self {
@@ -51,7 +48,7 @@ impl Origin {
 
     /// Files the requests that `work` makes under this origin, in the transcript of their meter.
     pub fn of<F: Future>(self, work: F) -> impl Future<Output = F::Output> {
-        ORIGIN.scope(self, work)
+        on_path(self.path, ORIGIN.scope(self, work))
     }
 
     /// Files the requests of `work` under the current node, but apart from its hook's own.

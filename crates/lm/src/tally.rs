@@ -5,7 +5,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::meter::{Answered, Rates};
-use crate::{Allowance, Cost, Error, Meter, Origin, Reservation, Result, Token};
+use crate::path::current_path;
+use crate::{Allowance, Cost, Error, Meter, Reservation, Result, Token};
 
 /// Where a back end asks for room before a request, and reports the sequences that it answered.
 #[derive(Debug, Clone, Default)]
@@ -89,13 +90,13 @@ impl Tally {
 
     /// Counts one sequence: all its tokens, how many were generated, and how many were computed for it.
     pub fn record(&self, tokens: &[Token], generated: usize, computed: usize) {
-        self.count(Answered { tokens, generated, computed, prompt_scale: 1.0, path: Origin::current_path() });
+        self.count(Answered { tokens, generated, computed, prompt_scale: 1.0, path: current_path() });
     }
 
     /// Counts a sequence of made-up tokens, which show what it shares with others. Its prompt had `prompt_tokens`.
     pub fn record_estimate(&self, tokens: &[Token], generated: usize, prompt_tokens: usize) {
         let prompt_scale = prompt_tokens as f64 / (tokens.len() - generated).max(1) as f64;
-        self.count(Answered { tokens, generated, computed: 0, prompt_scale, path: Origin::current_path() });
+        self.count(Answered { tokens, generated, computed: 0, prompt_scale, path: current_path() });
     }
 
     fn count(&self, sequence: Answered<'_>) {

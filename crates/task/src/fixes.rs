@@ -16,9 +16,11 @@ pub enum Fix {
     Chance,
     Choosing,
     Conversations,
+    Letters,
     Merging,
     Ranking,
     Sampling,
+    Tests,
 }
 
 impl Fix {
@@ -32,6 +34,8 @@ impl Fix {
             Self::Choosing => "`select` chooses among drafts and an agent's states, and listed calls are all tried",
             Self::Conversations => "an agent sees all its earlier calls, and a judge's marker is tokenised alone",
             Self::Ranking => "a judge alone decides between paths, and without one a reply's mean log-probability",
+            Self::Letters => "a list of options is shown with their letters",
+            Self::Tests => "SWE-bench's own package reads the tests' logs",
             Self::Merging => "merging keeps the better way to a state",
             Self::Sampling => "the search keeps sampling until its budget is spent",
         }

@@ -93,6 +93,8 @@ pub struct Graded {
     pub is_pool: bool,
     /// The task's own counts, which are summed over an arm.
     pub counts: Counts,
+    /// The hidden tests that its answer fails, for a task that has such.
+    pub failed_tests: Vec<String>,
     /// The files that the task's own code read during the search, with their digests. One that it wrote has none.
     pub files: BTreeMap<String, Option<String>>,
     /// Its tree, as yet without its name and its calls.
@@ -149,6 +151,7 @@ impl Graded {
             expansions: outcome.expansions,
             is_pool: false,
             counts: handed_in.counts,
+            failed_tests: Vec::new(),
             files: BTreeMap::new(),
             tree: TreeRecord {
                 format: TreeRecord::FORMAT,

@@ -16,6 +16,7 @@ type Importer<T> = Box<dyn Fn(&str, &Path) -> Result<T> + Send + Sync>;
 pub struct Registry {
     kinds: BTreeMap<String, Box<TaskLoader>>,
     algorithms: Vec<Algorithm>,
+    sampled: Vec<String>,
     presets: Option<Presets>,
     import_algorithm: Importer<Algorithm>,
     import_function: Importer<Arc<dyn RewardFunction>>,
@@ -31,6 +32,7 @@ impl Default for Registry {
         Self {
             kinds: BTreeMap::from([("python".into(), python)]),
             algorithms: Vec::new(),
+            sampled: Vec::new(),
             presets: None,
             import_algorithm: Box::new(|_, _| Err(needs_python("a Python algorithm"))),
             import_function: Box::new(|_, _| Err(needs_python("a Python function"))),
@@ -63,6 +65,13 @@ impl Registry {
         load: impl Fn(&Table, &Path, &str) -> Result<Task> + Send + Sync + 'static,
     ) -> Self {
         self.kinds.insert(kind.into(), Box::new(load));
+        self
+    }
+
+    /// Names kinds that run on a [bundled sample](crate::read_or_sample) if they are given no `problems`.
+    #[must_use]
+    pub fn with_samples(mut self, kinds: &[&str]) -> Self {
+        self.sampled.extend(kinds.iter().map(|kind| kind.to_string()));
         self
     }
 
@@ -105,7 +114,10 @@ impl Registry {
             let known: Vec<_> = self.kinds.keys().map(String::as_str).collect();
             Error::Input(format!("unknown kind `{kind}`: the kinds are {}", known.join(", ")))
         };
-        self.kinds.get(&kind.trim().to_lowercase()).ok_or_else(unknown)?(options, base, device)
+        let kind = kind.trim().to_lowercase();
+        let mut task = self.kinds.get(&kind).ok_or_else(unknown)?(options, base, device)?;
+        task.is_sample |= self.sampled.contains(&kind) && options.get("problems").is_none_or(|path| path.is_null());
+        Ok(task)
     }
 
     /// Finds an algorithm.

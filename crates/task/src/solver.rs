@@ -16,6 +16,10 @@ pub struct Task {
     indices: Arc<[usize]>,
     /// Turns an arm's keys into the benchmark's.
     adapt: Arc<dyn Fn(&Table) -> Table + Send + Sync>,
+    /// Its problems are a bundled sample, and not those of the benchmark whose name it has.
+    pub is_sample: bool,
+    /// A digest of all its problems, for a task whose files may not show that those have changed.
+    pub contents: Option<String>,
 }
 
 /// A task as one arm approaches it.
@@ -31,7 +35,13 @@ impl Task {
     /// Wraps a benchmark.
     pub fn new(benchmark: impl Benchmark) -> Self {
         let indices = (0..benchmark.names().len()).collect();
-        Self { benchmark: Arc::new(benchmark), indices, adapt: Arc::new(Table::clone) }
+        Self {
+            benchmark: Arc::new(benchmark),
+            indices,
+            adapt: Arc::new(Table::clone),
+            is_sample: false,
+            contents: None,
+        }
     }
 
     /// Only these problems.

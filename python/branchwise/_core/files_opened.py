@@ -16,6 +16,11 @@ from .. import _native
 _WATCHERS: contextvars.ContextVar[tuple[FilesOpened, ...]] = contextvars.ContextVar("watchers", default=())
 # Sources are found by following imports.
 _CODE = (".py", ".pyc", ".so")
+# Where libraries keep their own state. The rest of ~/.cache may hold a task's data.
+_LIBRARIES_OWN = (
+    *(f"~/.cache/{name}" for name in ("branchwise", "huggingface", "matplotlib", "torch")),
+    *("~/.config", "~/.local/lib", "~/.netrc"),
+)
 
 
 class FilesOpened:
@@ -58,7 +63,7 @@ def _digest_at(path: str, size: int, changed: int) -> str:
 def _start_listening() -> None:
     """An audit hook cannot be removed, so there is one for the process."""
     libraries = [os.path.dirname(os.__file__), os.path.dirname(os.path.dirname(__file__)), *site.getsitepackages()]
-    own_state = [os.path.expanduser(folder) for folder in ("~/.cache", "~/.config", "~/.local/lib", "~/.netrc")]
+    own_state = [os.path.expanduser(folder) for folder in _LIBRARIES_OWN]
     system = ["/dev", "/etc", "/proc", "/sys", "/usr/lib", "/usr/share/zoneinfo"]
     elsewhere = tuple(os.path.join(folder, "") for folder in libraries + own_state + system)
 

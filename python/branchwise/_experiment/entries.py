@@ -22,6 +22,7 @@ from .._search.definition import Definition
 from .._search.driver import Driver, overrides
 from .._search.environment import EnvProblem
 from .._search.problem import Problem
+from .contents import digest_of
 from .importing import find
 
 
@@ -58,9 +59,10 @@ def problems_of(entry: str, base: Path, options: dict[str, Any]) -> tuple[list[s
     return names_of(listed), listed
 
 
-def load(entry: str, base: Path, options: str) -> Loaded:
-    """What `module:name` gives."""
-    return as_loaded(entry, *problems_of(entry, base, json.loads(options)))
+def load(entry: str, base: Path, options: str) -> tuple[Loaded, str]:
+    """What `module:name` gives, and the digest of its contents."""
+    names, listed = problems_of(entry, base, json.loads(options))
+    return as_loaded(entry, names, listed), digest_of(listed)
 
 
 def as_loaded(source: str, names: list[str], listed: list[Any]) -> Loaded:

@@ -5,14 +5,23 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
+import time
 from collections.abc import Iterator
 from pathlib import Path
+
+from .. import _native
+from .._errors import InputError
 
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Gives a path at which to write a file or a folder, which then takes the place of `path`."""
-    new = path.with_name(f".{path.name}.{os.getpid()}.new")
+    """Gives a path at which to write a file or a folder, which then takes the place of `path`.
+
+    Writers of one path take turns, and each removes what a killed one has left.
+    """
+    new = path.with_name(f".{path.name}.new")
+    while (turn := _native.Turn.try_at(path)) is None:
+        time.sleep(0.02)
     try:
         _remove(new)
         yield new
@@ -22,13 +31,16 @@ def replacing(path: Path) -> Iterator[Path]:
         if new.is_dir():
             _remove(path)
         os.replace(new, path)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror or error}") from None
     finally:
         _remove(new)
+        turn.close()
 
 
 def remove_leftovers(folder: Path) -> None:
     """Removes what a killed `replacing` left in a folder that no other process is writing."""
-    for path in folder.glob(".*.[0-9]*.new"):
+    for path in folder.glob(".*.new"):
         _remove(path)
 
 

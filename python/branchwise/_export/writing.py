@@ -81,13 +81,14 @@ def _is_export(path: Path) -> bool:
 
 def _rows(run: Run, format: str, arms: set[str]) -> Iterator[Row]:
     solved = {(row["arm"], row["problem"], row["seed"]): row["solved"] for row in run.rows if not row.get("error")}
+    notice = {"sample": True} if run.info.get("sample") else {}
     for tree in run.trees():
         key = (tree.arm, tree.problem, tree.seed)
         # A tree without a row is what a kill left behind. One whose grader failed has no labels.
         if tree.arm in arms and key in solved:
             rows = FORMATS[format](Outcomes(tree, solved.pop(key)), steps_of(tree))
             for row in {json.dumps(row): row for row in rows}.values():
-                yield row | {"arm": tree.arm, "problem": tree.problem, "seed": tree.seed}
+                yield row | {"arm": tree.arm, "problem": tree.problem, "seed": tree.seed} | notice
 
 
 def _write_draft(rows: Iterator[Row], draft: IO[str]) -> tuple[int, bool]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import itertools
 import random
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 from .._core.futures import on_hook_loop, wait
 from .._engine.engine import Engine
 from .._errors import InputError
+from .following import Decoding, Follower, decoding_of
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Rollouts:
     """A `rollout_func` for TRL's `GRPOTrainer`. A prompt's completions share their first steps, as a tree's paths do.
 
     They fork before each step until each is alone. Where they fork does not depend on what follows, so each one is a
-    true sample of the policy. The trainer's weights are loaded into the engine whenever it has taken a step.
+    true sample of the policy. The weights, the chat template and the sampling settings are the trainer's own.
 
     Args:
         engine: The model that the trainer starts from.
@@ -61,18 +61,23 @@ class Rollouts:
             raise InputError("observe needs a step, after which it is asked")
         self._engine, self._branching, self._step, self._observe = engine, branching, step, observe
         self._step_tokens = 32 if step is None and step_tokens is None else step_tokens
-        self._loaded: tuple[int, int] | None = None
+        self._follower = Follower(engine)
+        self._step_seen: tuple[int, int] | None = None
         self._calls_in_step = 0
 
     def __call__(self, prompts: list[Any], trainer: Any) -> dict[str, list[Any]]:
         """`prompt_ids`, `completion_ids`, `logprobs` and `env_mask`, with an entry for each of `prompts`."""
-        self._follow(trainer)
-        self._calls_in_step += 1
+        decoding = decoding_of(trainer)
+        self._follower.follow(trainer)
+        step = (id(trainer), trainer.state.global_step)
+        self._calls_in_step = self._calls_in_step + 1 if step == self._step_seen else 1
+        self._step_seen = step
         place = (trainer.args.seed, trainer.accelerator.process_index, trainer.state.global_step, self._calls_in_step)
         rng = random.Random(str(place))
         # The trainer repeats a prompt once for each of its completions.
-        groups = [(prompt, len(list(equal))) for prompt, equal in itertools.groupby(prompts)]
-        trees = [_Tree(self, prompt, trainer.args) for prompt, _ in groups]
+        tokenized = zip(prompts, trainer._tokenize_prompts(prompts)[0], strict=True)
+        groups = [(both, len(list(equal))) for both, equal in itertools.groupby(tokenized)]
+        trees = [_Tree(self, prompt, list(prompt_ids), decoding) for (prompt, prompt_ids), _ in groups]
 
         async def grow_all() -> list[list[_Written]]:
             sized = zip(trees, (count for _, count in groups), strict=True)
@@ -86,35 +91,16 @@ class Rollouts:
             "env_mask": [written.mask for _, written in paths],
         }
 
-    def _follow(self, trainer: Any) -> None:
-        if self._loaded == (id(trainer), trainer.state.global_step):
-            return
-        if trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled:
-            raise InputError("rollouts need the whole model in each process, so FSDP and DeepSpeed cannot be used")
-        model = trainer.accelerator.unwrap_model(trainer.model)
-        if hasattr(model, "peft_config"):
-            with tempfile.TemporaryDirectory(prefix="branchwise-adapter-") as folder:
-                model.save_pretrained(folder, save_embedding_layers=False, selected_adapters=["default"])
-                self._engine.load_adapter(folder)
-        else:
-            from transformers.core_model_loading import revert_weight_conversion
-
-            # transformers renames and stacks some of a checkpoint's tensors as it loads them.
-            self._engine.load_weights(revert_weight_conversion(model, model.state_dict()))
-        self._loaded, self._calls_in_step = (id(trainer), trainer.state.global_step), 0
-
 
 class _Tree:
-    """The completions of one prompt. `config` is the trainer's `GRPOConfig`."""
+    """The completions of one prompt."""
 
-    def __init__(self, rollouts: Rollouts, prompt: Any, config: Any) -> None:
+    def __init__(self, rollouts: Rollouts, prompt: Any, prompt_ids: list[int], decoding: Decoding) -> None:
         self._rollouts, self._engine, self._prompt = rollouts, rollouts._engine, prompt
-        self.prompt_ids = self._engine.encode(prompt)
+        self.prompt_ids = prompt_ids
         room = self._engine.info["context_tokens"] - len(self.prompt_ids)
-        self._most_tokens = max(1, min(config.max_completion_length or room, room))
-        keys = ("temperature", "top_p", "repetition_penalty")
-        self._sampling = {key: getattr(config, key) for key in keys}
-        self._sampling |= {"top_k": config.top_k or None, "min_p": config.min_p or 0.0}
+        self._most_tokens = max(1, min(decoding.max_tokens or room, room))
+        self._sampling = decoding.sampling
 
     async def fork(self, written: _Written, count: int, seed: int) -> list[_Written]:
         """`count` completions that begin so."""

@@ -158,8 +158,10 @@ class Learning:
             self._say(f"round {this.number}: {text}")
 
         model = self._model | {"threads": self._experiment.table["model"].get("threads")}
+        arm = self._experiment.search_arm if self._settings.recipe == "search" else self._evaluations[0].arms[0]
+        usage_file = self._on_training([0]).changed(arm=[arm]).checked().usage_file()
         with on_device(model["device"]):
-            counts = train(read_lessons(this.lessons), model, self._settings, this, last, say)
+            counts = train(read_lessons(this.lessons), model, self._settings, this, last, usage_file, say)
         write_json(this.trained, counts)
         say(f"{counts['steps']} steps on {counts['tokens']} tokens, mean loss {counts['policy_loss']:.3f}")
         free_memory()

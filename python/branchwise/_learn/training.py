@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import io
 import math
 import random
 import statistics
@@ -12,6 +13,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import safetensors
 import torch
 
 from .._errors import BranchwiseError, LoadError
@@ -35,6 +37,7 @@ def train(
     settings: Settings,
     this: Round,
     earlier: Round | None,
+    usage_file: tuple[str, str],
     say: Callable[[str], None],
 ) -> Table:
     """Writes the round's adapter, and gives its counts and mean losses. `model` is the engine's description of it."""
@@ -67,7 +70,12 @@ def train(
             say(f"step {step + 1} of {len(steps)}, loss {recent['policy_loss']:.3f}, value {recent['value_loss']:.3f}")
     _write_checkpoint(this.checkpoint, state | {"optimizer": optimizer.state()})
     with replacing(this.adapter) as new:
-        student.save(new)
+        try:
+            student.save(new)
+        except safetensors.SafetensorError as error:
+            raise OSError(str(error)) from None
+        name, text = usage_file
+        (new / name).write_text(text)
     return _summary(log)
 
 
@@ -115,8 +123,11 @@ def _summary(log: list[list[float]]) -> Table:
 
 
 def _write_checkpoint(path: Path, state: Table) -> None:
-    with replacing(path) as new, new.open("wb") as file:
-        torch.save(state, file)
+    # torch's own writer hides why a write failed.
+    contents = io.BytesIO()
+    torch.save(state, contents)
+    with replacing(path) as new:
+        new.write_bytes(contents.getbuffer())
 
 
 def _read_checkpoint(path: Path) -> dict[str, Any]:

@@ -51,6 +51,22 @@ def without_telemetry() -> Iterator[None]:
         services.start_api_server = start_dashboard
 
 
+def use_tokens(creates_one: bool) -> None:
+    """Turns Ray's token authentication on, unless the user has chosen. Whoever reaches an open head can run code on it.
+
+    Without a token it stays off if none may be created, since that is for joining a cluster that was started without.
+    """
+    native: Any = importlib.import_module("ray._raylet")
+    tokens = native.AuthenticationTokenLoader.instance()
+    if creates_one or tokens.has_token(ignore_auth_mode=True):
+        os.environ.setdefault("RAY_AUTH_MODE", "token")
+    # Ray may have read the variable as it was imported.
+    native.Config.initialize("")
+    tokens.reset_cache()
+    if creates_one and native.get_authentication_mode() == native.AuthenticationMode.TOKEN:
+        tokens.create_token_if_missing()
+
+
 @contextlib.contextmanager
 def actors(kind: type, address: str | None, workers: int | None) -> Iterator[list[Member]]:
     """Actors of a class, which end with the block. One that dies is not restarted."""
@@ -87,6 +103,7 @@ def _connection(address: str | None) -> Iterator[None]:
     try:
         try:
             _knock(address or os.environ.get("RAY_ADDRESS", ""))
+            use_tokens(creates_one=(address or os.environ.get("RAY_ADDRESS", "local")) == "local")
             with without_telemetry():
                 ray.init(address, logging_level=logging.ERROR)
         except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:

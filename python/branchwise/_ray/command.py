@@ -10,7 +10,7 @@ from typing import Any
 
 from .._errors import BranchwiseError
 from .bench import bench, name, table
-from .cluster import without_telemetry
+from .cluster import use_tokens, without_telemetry
 from .run import run
 
 
@@ -38,6 +38,7 @@ def _bench(arguments: list[str], out: str, cluster: dict[str, Any]) -> int:
 
 def _start(arguments: list[str]) -> int:
     try:
+        use_tokens(creates_one="--head" in arguments)
         with without_telemetry():
             importlib.import_module("ray.scripts.scripts").cli(["start", *arguments], prog_name="branchwise ray")
     except SystemExit as stop:

@@ -21,6 +21,9 @@ from .._errors import BranchwiseError, InputError
 _SCRIPT = Path(__file__).with_name("_math_verify.py")
 _CLOCK = re.compile(r"\d{1,2}:\d\d(?!\d)")
 _BASE = re.compile(r"(?<=\d)_\{?(\d+)")
+_MANTISSA = r"(?<![\w.])(\d+\.?\d*|\.\d+)[eE]"
+_E_NOTATION = re.compile(_MANTISSA + r"([-+]?\d{1,4})(?![\w^]|\.\d)")
+_UNSIGNED = re.compile(_MANTISSA + r"(\d{1,4})(?![\w^]|\.\d)")
 _LOOKS = re.compile(r"\s|\\[,;!]|\\(?:left|right)\b|\$|(?<=\\)[dt](?=frac)")
 
 _lock = threading.Lock()
@@ -46,6 +49,24 @@ def _equal(gold: str, answer: str) -> bool | None:
         wanted, given = marks.findall(gold), marks.findall(answer)
         if wanted and given and wanted != given:
             return False
+    verdict = _verified(_with_powers(_E_NOTATION, gold), _with_powers(_E_NOTATION, answer))
+    # With a sign, as in 2e-1, it may also be Euler's number.
+    if verdict is False and any(re.search(r"\de[-+]\d", text) for text in (gold, answer)):
+        return _verified(_with_powers(_UNSIGNED, gold), _with_powers(_UNSIGNED, answer))
+    return verdict
+
+
+def _with_powers(notation: re.Pattern[str], text: str) -> str:
+    """2.5e8 as a power of ten, which math-verify would take for a product with e."""
+
+    def as_power(found: re.Match[str]) -> str:
+        power = f"{found[1]} \\times 10^{{{int(found[2])}}}"
+        return f"({power})" if text[: found.start()].rstrip().endswith(("/", "^", "\\div")) else power
+
+    return notation.sub(as_power, text)
+
+
+def _verified(gold: str, answer: str) -> bool | None:
     with _lock:
         if not _checkers or _checkers[-1].poll() is not None:
             _checkers.append(

@@ -2,7 +2,6 @@
 
 import importlib.util
 import os
-import secrets
 import shutil
 import socket
 import subprocess
@@ -27,7 +26,6 @@ def run_isolated(script_name, folder, *arguments):
     with tempfile.TemporaryDirectory(dir="/tmp") as scratch:
         environment = {key: value for key, value in os.environ.items() if not key.startswith("RAY_")}
         environment |= {"HOME": scratch, "TMPDIR": scratch, "RAY_TMPDIR": scratch, "no_proxy": "*"}
-        environment |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
         # Ray lowers its workers' priority, so they would starve beside a build.
         environment |= {"RAY_worker_niceness": "0"}
         script = [sys.executable, Path(__file__).with_name(script_name), folder, *arguments]

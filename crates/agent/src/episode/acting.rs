@@ -52,7 +52,7 @@ impl Episode<'_> {
     /// The state after one call, whose step has been granted.
     pub(super) async fn make(&self, state: &State, mut call: ToolCall, seed: u64) -> Result<State> {
         let harness = self.harness;
-        let checked = self.role.next(harness, state).check(&mut call, &self.role.all, &*harness.environment);
+        let checked = self.role.next(harness, state).check(&mut call, &self.role.all(), &*harness.environment);
         if checked.as_ref().is_ok_and(|offered| matches!(offered.runner, Runner::Finish)) {
             let given = call.arguments.get("answer");
             let answer = given.map(|answer| answer.as_str().map_or_else(|| answer.to_string(), Into::into));

@@ -57,7 +57,7 @@ impl Episode<'_> {
 
     /// Rules of order are checked against the call before, so under them calls take turns.
     fn can_run_beside_others(&self, call: &ToolCall, state: &State) -> bool {
-        let tool = self.role.all.0.iter().find(|tool| tool.name() == call.tool);
+        let tool = self.role.all().0.into_iter().find(|tool| tool.name() == call.tool);
         let only_reads = tool.is_some_and(|tool| {
             tool.contract.effect == Effect::ReadOnly && !matches!(tool.runner, Runner::Finish | Runner::FindTools)
         });

@@ -24,7 +24,7 @@ struct Annotated {
 impl Episode<'_> {
     /// The text that stands for a reply in the tree and in the journal. [`read`](Self::read) needs nothing else.
     pub(super) fn as_action(&self, completion: &Completion) -> String {
-        let said = completion.read(Some(&self.role.all.definitions()));
+        let said = completion.read(Some(&self.role.all().definitions()));
         let is_cut = completion.finish_reason != FinishReason::Stop;
         let read_as = self.read_with(&completion.text, said, is_cut);
         let reply = completion.text.clone();
@@ -35,7 +35,7 @@ impl Episode<'_> {
         if let Ok(Annotated { read_as, .. }) = serde_json::from_str(action) {
             return read_as;
         }
-        let tools = self.role.all.definitions();
+        let tools = self.role.all().definitions();
         self.read_with(action, Reader { tools: Some(&tools), ..Reader::default() }.read(action), false)
     }
 
@@ -88,7 +88,8 @@ impl Episode<'_> {
         let results = state.turns().map(|turn| turn.result.as_str());
         let shown: Vec<_> =
             [self.context.goal, &self.context.opening, &self.context.system].into_iter().chain(results).collect();
-        let tool_of = |call: &ToolCall| self.role.all.0.iter().find(|tool| tool.name() == call.tool);
+        let tools = self.role.all();
+        let tool_of = |call: &ToolCall| tools.0.iter().find(|tool| tool.name() == call.tool);
         let only_reads = |call: &ToolCall| tool_of(call).is_some_and(|tool| tool.contract.effect == Effect::ReadOnly);
         let is_guess = |index: &usize| {
             let call = &calls[*index];
@@ -111,7 +112,7 @@ impl Episode<'_> {
     }
 
     fn finishes(&self, call: &ToolCall) -> bool {
-        self.role.all.0.iter().any(|tool| tool.name() == call.tool && matches!(tool.runner, Runner::Finish))
+        self.role.all().0.iter().any(|tool| tool.name() == call.tool && matches!(tool.runner, Runner::Finish))
     }
 }
 

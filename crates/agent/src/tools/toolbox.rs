@@ -7,10 +7,14 @@ use branchwise_lm::Encoders;
 
 use super::catalogue::Catalogue;
 use super::fused::{self, AND};
-use super::{Offered, Runner, Tool};
+use super::{Later, Offered, Runner, Tool, ToolChanges};
 use crate::{AgentSettings, Branching, Contract, Effect, Environment, Result, ToolCall, bad_input};
 
 pub(crate) const FINISH: &str = "finish";
+pub(crate) const ASK: &str = "ask";
+const FIND_TOOLS: &str = "find_tools";
+/// Put behind one of those names if another tool has it.
+const GIVING_WAY: &str = "_run";
 
 /// In the rules of order, this stands for the time before any tool.
 pub(crate) const START: &str = "start";
@@ -49,6 +53,9 @@ pub(crate) struct Toolbox {
     pub(crate) offered: Vec<Arc<Offered>>,
     /// Holds the added ones among them, if they are too many to show.
     pub(crate) catalogue: Option<Catalogue>,
+    pub(crate) later: Later,
+    /// The settings list no tools, so any that comes later is offered too.
+    takes_new: bool,
 }
 
 impl Toolbox {
@@ -86,8 +93,9 @@ impl Toolbox {
         if offered.is_empty() {
             return Err(bad_input("tools: the agent needs at least one"));
         }
-        let mut toolbox = Self { offered, catalogue: None };
-        toolbox.catalogue = Catalogue::new(&toolbox.offered, toolbox.free_name("find_tools"), encoders).await?;
+        let mut toolbox =
+            Self { offered, catalogue: None, later: Later::default(), takes_new: settings.tools.is_none() };
+        toolbox.catalogue = Catalogue::new(&toolbox.offered, toolbox.free_name(FIND_TOOLS), encoders).await?;
         toolbox.check_names(settings).map(|()| toolbox)
     }
 
@@ -109,15 +117,23 @@ impl Toolbox {
         }
     }
 
-    pub(crate) fn get(&self, name: &str) -> Option<&Arc<Offered>> {
-        self.offered.iter().find(|offered| offered.name() == name)
+    pub(crate) fn get(&self, name: &str) -> Option<Arc<Offered>> {
+        self.later.get(name).or_else(|| self.offered.iter().find(|offered| offered.name() == name).cloned())
+    }
+
+    /// Takes in changes to the added tools, and gives what the model is told of them.
+    pub(crate) fn change(&self, changes: ToolChanges) -> String {
+        let is_ours = |name: &str| [FINISH, FIND_TOOLS, ASK].contains(&name.trim_end_matches(GIVING_WAY));
+        let is_free =
+            |name: &str| self.takes_new && !is_ours(name) && self.offered.iter().all(|tool| tool.name() != name);
+        self.later.note(changes, &self.offered, is_free)
     }
 
     /// The name for a tool of the harness's own, which gives way to any other of that name.
     pub(crate) fn free_name(&self, wanted: &str) -> String {
         let mut name = wanted.to_owned();
         while self.get(&name).is_some() {
-            name += "_run";
+            name += GIVING_WAY;
         }
         name
     }

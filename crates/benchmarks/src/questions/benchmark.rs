@@ -7,7 +7,7 @@ use branchwise_task::answers::Reply;
 use branchwise_task::reply::{Draft, Move, Replying, Request};
 use branchwise_task::rewards::Offer;
 use branchwise_task::{
-    Attempt, Benchmark, Error, Graded, Grades, Mark, Needs, NodeRecord, Result, Searchable, Searched,
+    Attempt, Benchmark, Error, Fix, Graded, Grades, Mark, Needs, NodeRecord, Result, Searchable, Searched,
 };
 use branchwise_task::{StoredReply, Table, Way};
 
@@ -82,7 +82,9 @@ impl Benchmark for Questions {
     }
 
     fn arm(&self, keys: &Table, settings: &Settings) -> Result<(Answerer, Needs)> {
-        Answerer::new(self, keys, settings)
+        let (arm, mut needs) = Answerer::new(self, keys, settings)?;
+        needs.fixes.extend(self.has_letters.then_some(Fix::Letters));
+        Ok((arm, needs))
     }
 
     async fn problem<'a>(&'a self, index: usize, arm: &'a Answerer, attempt: &'a Attempt) -> Result<Self::Problem<'a>> {

@@ -70,6 +70,7 @@ impl Questions {
             templates,
             reader,
             checker,
+            has_letters: false,
             chat,
             system,
         })

@@ -4,6 +4,7 @@ mod asking;
 mod benchmark;
 mod keys;
 mod math;
+mod options;
 mod set;
 mod subquestions;
 

@@ -11,6 +11,8 @@ use branchwise_task::answers::{Grader, Reader, Symbolic};
 use branchwise_task::template::{self, Templates};
 use branchwise_task::{Error, Result, Table, read_or_sample, task_keys};
 
+use super::options::{self, Key, letters_of};
+
 pub(super) const SELF_EVALUATION: (&str, &str) =
     ("self_evaluation", include_str!("../../assets/questions/self_evaluation.txt"));
 const GSM8K_PROMPTS: &[(&str, &str)] = &[
@@ -75,6 +77,8 @@ pub(crate) struct Questions {
     pub(super) chat: bool,
     pub(super) system: Option<String>,
     pub(super) stop: Vec<String>,
+    /// Whether options from the file are shown behind letters.
+    pub(super) has_letters: bool,
 }
 
 pub(super) struct Difficulty {
@@ -147,8 +151,11 @@ impl Questions {
         let (file, text) = read_or_sample(base, options.problems.as_deref(), sample)?;
         let mut rows = Vec::new();
         let mut solution_lines = Vec::new();
+        let mut keys = Vec::new();
+        let mut keyed_rows = Vec::new();
+        let mut first_unreadable = None;
         for_each_record(&file, &text, &[&fields[..], &[&answer]].concat(), |record| {
-            let values: Box<[Box<str>]> =
+            let mut values: Box<[Box<str>]> =
                 fields.iter().map(|name| record.get(name).unwrap_or_default().into()).collect();
             let mut given = record.items(&answer);
             given.retain(|gold| !gold.trim().is_empty());
@@ -159,19 +166,50 @@ impl Questions {
             }
             let advice = if grader == Grader::Number { "; write one number, as in 1250.5" } else { "" };
             let unreadable = |gold: &str| record.error(format!("the grader finds no answer in `{gold}`{advice}"));
-            let golds = given.iter().map(|gold| reader.gold(gold).ok_or_else(|| unreadable(gold)));
+            let mut golds = given.iter().map(|gold| reader.gold(gold).ok_or_else(|| unreadable(gold))).collect();
+            solution_lines.push(given[0].lines().count() as f64);
+            if grader == Grader::Choice
+                && let Some((position, options)) = options::Options::of(&record, &fields)?
+            {
+                values[position] = options.shown().into();
+                let are_numbers = record.value(&answer).is_some_and(serde_json::Value::is_number);
+                keys.push(Key { options, given, are_numbers, place: record.place.clone() });
+                keyed_rows.push(rows.len());
+                // Only the whole file shows how it names the right option.
+                if let Err(error) = golds {
+                    first_unreadable.get_or_insert(error);
+                    golds = Ok(Box::default());
+                }
+            }
             let id = record.get("id").filter(|id| !id.is_empty());
             let name = id.map_or_else(|| (rows.len() + 1).to_string(), str::to_owned);
-            rows.push(Row { name, values, golds: golds.collect::<Result<_, _>>()? });
-            solution_lines.push(given[0].lines().count() as f64);
+            rows.push(Row { name, values, golds: golds? });
             Ok(())
         })?;
+        match (letters_of(&keys, &answer)?, first_unreadable) {
+            (Some(letters), _) => keyed_rows.into_iter().zip(letters).for_each(|(row, golds)| rows[row].golds = golds),
+            (None, Some(error)) => return Err(error.into()),
+            (None, None) => {}
+        }
+        let has_letters = !keys.is_empty();
         let stop = options.stop.unwrap_or_else(|| if chat { Vec::new() } else { next_question(&template, fields[0]) });
         let fields = fields.into_iter().map(str::to_owned).collect();
         let has_solutions = solution_lines.iter().any(|&lines| lines > 1.0);
         let difficulty =
             has_solutions.then_some(Difficulty { name: "lines in the gold solution", values: solution_lines });
-        Ok(Self { rows, fields, difficulty, template, templates, reader, checker: None, chat, system, stop })
+        Ok(Self {
+            rows,
+            fields,
+            difficulty,
+            template,
+            templates,
+            reader,
+            checker: None,
+            chat,
+            system,
+            stop,
+            has_letters,
+        })
     }
 }
 

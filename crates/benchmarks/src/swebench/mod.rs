@@ -1,29 +1,37 @@
 //! SWE-bench (Jimenez et al. 2024): resolve an issue in a repository. The agent has the files at the instance's commit and
 //! a Python environment, and no verifier. Its two lists of tests are run afterwards.
 
+mod git;
 mod testing;
 
 use std::any::Any;
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use branchwise_agent::{self as agent, AgentSettings, Environment, Goals, Reference, State, ToolCall};
-use branchwise_input::at;
-use branchwise_sandbox::{Ending, Limits, Scratch};
-use branchwise_task::{Error, Graded, Record, Result, Table, Task, locate, task_keys};
+use branchwise_agent::{self as agent, AgentSettings, Environment, Goals, Place, Reference, State, ToolCall};
+
+use branchwise_sandbox::{Ending, Limits};
+use branchwise_task::{Error, Fix, Graded, Record, Result, Table, Task, locate, task_keys};
 use branchwise_workspace::{Folder, FolderSettings};
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::sync::OnceCell;
 
-use self::testing::{Runner, has_passed, quoted};
+use self::git::{export, files_left_by, files_touched_by};
+pub use self::testing::{LogReader, Resolution, TestRun};
+use self::testing::{Runner, quoted};
 use crate::rows::named_rows;
 
 const FIELDS: &[&str] =
     &["instance_id", "repo", "base_commit", "problem_statement", "test_patch", "fail_to_pass", "pass_to_pass"];
 /// Beside the agent's files while they are graded.
 const TESTS_PATCH: &str = ".hidden-tests.diff";
+const REFERENCE_PATCH: &str = ".reference.diff";
+/// An error shows this many failed tests, or lines of a log.
+const SHOWN: usize = 8;
 
 /// The keys of `[task]`. The paths may have `{owner}`, `{name}`, `{version}` and `{instance_id}` in them.
 #[derive(Deserialize)]
@@ -48,8 +56,12 @@ struct Instance {
     record: Record,
     clone: PathBuf,
     python: PathBuf,
-    /// Those that must come to pass, and then those that must go on passing.
-    tests: [Vec<String>; 2],
+    fail_to_pass: Vec<String>,
+    pass_to_pass: Vec<String>,
+    /// Why no patch could resolve it here, if that is so.
+    fault: OnceCell<Option<String>>,
+    /// By the digest of each place that was graded.
+    failed_tests: Mutex<HashMap<String, Vec<String>>>,
 }
 
 impl Instance {
@@ -63,9 +75,13 @@ struct Instances {
     read: Vec<PathBuf>,
     unconfined: bool,
     grading: Limits,
+    reader: Arc<dyn LogReader>,
 }
 
-pub(crate) fn load(options: &Table, base: &Path) -> Result<Task> {
+pub(crate) fn load(options: &Table, base: &Path, reader: Option<&Arc<dyn LogReader>>) -> Result<Task> {
+    let without_python = || Error::Input("SWE-bench needs the `branchwise` command of the Python package".into());
+    let reader = reader.ok_or_else(without_python)?.clone();
+    reader.check_installed()?;
     let Options { problems, repository, python, instances, timeout, read, unconfined } = task_keys(options)?;
     let mut rows = named_rows(base, &problems, FIELDS, &["instance_id"])?;
     if let Some(unknown) = instances.iter().flatten().find(|name| rows.iter().all(|row| row.0 != **name)) {
@@ -92,8 +108,20 @@ pub(crate) fn load(options: &Table, base: &Path) -> Result<Task> {
             }
             _ => Ok(record.items(field)),
         };
-        let tests = [list("fail_to_pass")?, list("pass_to_pass")?];
-        Ok(Instance { record, clone, python, tests })
+        let fail_to_pass = list("fail_to_pass")?;
+        let pass_to_pass = list("pass_to_pass")?;
+        if fail_to_pass.is_empty() {
+            return Err(record.error("`fail_to_pass` is empty, so any patch would resolve it").into());
+        }
+        Ok(Instance {
+            record,
+            clone,
+            python,
+            fail_to_pass,
+            pass_to_pass,
+            fault: OnceCell::new(),
+            failed_tests: Mutex::default(),
+        })
     };
     let mut grading = Limits::default();
     grading.timeout = timeout.unwrap_or(1800.0);
@@ -101,37 +129,56 @@ pub(crate) fn load(options: &Table, base: &Path) -> Result<Task> {
     grading.output_bytes = 64 << 20;
     let all = rows.into_iter().map(instance).collect::<Result<_>>()?;
     let read = read.iter().map(|path| locate(base, path)).collect();
-    Ok(agent::task(Arc::new(Instances { all, read, unconfined, grading })))
-}
-
-/// The files of a commit, without the history, which has the fix in it. The clone itself is only read.
-fn export(clone: &Path, commit: &str) -> Result<Scratch> {
-    let folder = Scratch::new()?;
-    let run = |git: &mut Command| {
-        let started = {
-            let _alone = branchwise_sandbox::FORKING.lock();
-            git.stderr(std::process::Stdio::piped()).spawn()
-        };
-        let done = started.and_then(std::process::Child::wait_with_output).map_err(at("cannot run git"))?;
-        let cause = String::from_utf8_lossy(&done.stderr);
-        let message = format!("cannot take the commit {commit} from {}: {}", clone.display(), cause.trim());
-        done.status.success().then_some(()).ok_or(Error::Input(message))
-    };
-    // Its own index says which files are tracked, so that the agent gets those that a rule ignores too.
-    run(Command::new("git").args(["init", "--quiet"]).arg(folder.path()))?;
-    let mut git = Command::new("git");
-    git.arg("-C").arg(clone).arg("--work-tree").arg(folder.path()).args(["read-tree", "--reset", "-u", commit]);
-    run(git.env("GIT_INDEX_FILE", folder.path().join(".git/index")))?;
-    Ok(folder)
-}
-
-/// The files that a diff leaves behind.
-fn files_of(diff: &str) -> Vec<String> {
-    diff.lines().filter_map(|line| line.strip_prefix("+++ b/")).map(|path| path.trim().into()).collect()
+    Ok(agent::task(Arc::new(Instances { all, read, unconfined, grading, reader })))
 }
 
 fn folder_of(environment: &dyn Environment) -> &Folder {
     (environment as &dyn Any).downcast_ref().expect("this task's environments are folders")
+}
+
+impl Instances {
+    /// Runs the hidden tests at a place, after a further patch if one is given. Also gives their log.
+    async fn test(
+        &self,
+        instance: &Instance,
+        folder: &Folder,
+        place: &Place,
+        patch: Option<&str>,
+    ) -> agent::Result<(Resolution, String)> {
+        let Instance { fail_to_pass, pass_to_pass, .. } = instance;
+        let repository = instance.field("repo");
+        let tests_patch = format!("{}\n", instance.field("test_patch"));
+        let wanted = Vec::from_iter(fail_to_pass.iter().chain(pass_to_pass));
+        let tests = Runner::of(repository).command(&files_left_by(&tests_patch), &wanted);
+        let patch = patch.map(|patch| format!("{patch}\n"));
+        let mut files = Vec::from_iter(patch.as_deref().map(|patch| (REFERENCE_PATCH, patch)));
+        files.push((TESTS_PATCH, &tests_patch));
+        let command = files.iter().rfold(tests, |rest, (name, _)| format!("git apply {name} && {rest}"));
+        let place = folder.without_changes_to(place, &files_touched_by(&tests_patch)?)?;
+        let execution = folder.run(&place, &command, &files, self.grading).await?;
+        let exit_status = if let Ending::Exited(status) = execution.ending { Some(status) } else { None };
+        let run = TestRun { repository, log: &execution.output, exit_status, fail_to_pass, pass_to_pass };
+        Ok((self.reader.read(&run).await?, execution.output))
+    }
+
+    /// The set-up is at fault if the reference patch fails too, or without one if the unchanged code gives no result.
+    async fn find_fault(&self, instance: &Instance, environment: &dyn Environment) -> agent::Result<Option<String>> {
+        let reference = instance.record.get("patch").filter(|patch| !patch.trim().is_empty());
+        let start = environment.reset().await?;
+        let (resolution, log) = self.test(instance, folder_of(environment), &start, reference).await?;
+        let python = instance.python.display();
+        if !resolution.has_results {
+            let lines: Vec<_> = log.lines().collect();
+            let end = lines[lines.len().saturating_sub(SHOWN)..].join("\n");
+            Ok(Some(format!("its tests cannot run in {python}: {end}")))
+        } else if reference.is_some() && !resolution.is_resolved {
+            let count = resolution.failed.len();
+            let first = resolution.failed[..count.min(SHOWN)].join(", ");
+            Ok(Some(format!("its own reference patch fails {count} of its tests in {python}: {first}")))
+        } else {
+            Ok(None)
+        }
+    }
 }
 
 #[async_trait]
@@ -163,28 +210,19 @@ impl Goals for Instances {
 
     async fn grade(&self, index: usize, environment: &dyn Environment, state: &State) -> agent::Result<bool> {
         let instance = &self.all[index];
-        let folder = folder_of(environment);
-        let patch = instance.field("test_patch");
-        let runner = Runner::of(instance.field("repo"));
-        let changed = files_of(patch);
-        let wanted = Vec::from_iter(instance.tests.iter().flatten());
-        let command = format!("git apply {TESTS_PATCH} || exit 99; {}", runner.command(&changed, &wanted));
-        let files = [(TESTS_PATCH, &*format!("{patch}\n"))];
-        let execution =
-            folder.run(&folder.without_changes_to(state.place(), &changed)?, &command, &files, self.grading).await?;
-        let results = runner.results(&execution.output);
-        // A change may break the whole run. If the unchanged code gives no result either, the set-up is at fault.
-        if results.is_empty() || execution.ending == Ending::Exited(99) {
-            let unchanged = folder.run(&environment.reset().await?, &command, &files, self.grading).await?;
-            if runner.results(&unchanged.output).is_empty() {
-                let end: Vec<_> = unchanged.output.lines().rev().take(8).collect();
-                let end = end.into_iter().rev().collect::<Vec<_>>().join("\n");
-                return Err(
-                    Error::Input(format!("its tests cannot run in {}: {end}", instance.python.display())).into()
-                );
+        let (resolution, _) = self.test(instance, folder_of(environment), state.place(), None).await?;
+        if !resolution.is_resolved {
+            let fault = instance.fault.get_or_try_init(|| self.find_fault(instance, environment)).await?;
+            if let Some(fault) = fault {
+                return Err(Error::Input(fault.clone()).into());
             }
         }
-        Ok(wanted.iter().all(|test| has_passed(&results, test)))
+        instance.failed_tests.lock().insert(state.place().digest().into(), resolution.failed);
+        Ok(resolution.is_resolved)
+    }
+
+    fn fixes(&self) -> Vec<Fix> {
+        vec![Fix::Tests]
     }
 
     fn grades_every_path(&self) -> bool {
@@ -193,11 +231,13 @@ impl Goals for Instances {
 
     fn conclude(
         &self,
-        _: usize,
+        index: usize,
         environment: &dyn Environment,
         state: &State,
         graded: &mut Graded,
     ) -> agent::Result<()> {
+        graded.failed_tests =
+            self.all[index].failed_tests.lock().get(state.place().digest()).cloned().unwrap_or_default();
         graded.answer = Some(folder_of(environment).diff(state.place())?);
         Ok(())
     }

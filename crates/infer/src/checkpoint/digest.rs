@@ -35,6 +35,19 @@ pub(super) fn of_samples(folder: &Path) -> Result<String> {
     Ok(hasher.finalize().to_hex()[..16].to_owned())
 }
 
+/// Of the places and change times of a model's weights. An adapter may be saved beside them.
+pub(super) fn of_changes(folder: &Path) -> Result<String> {
+    let mut stamps = Vec::new();
+    for path in files(folder)? {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        if name.starts_with("model") || name.starts_with("pytorch_model") {
+            let about = path.metadata()?;
+            stamps.push((about.ino(), about.len(), about.ctime(), about.ctime_nsec()));
+        }
+    }
+    Ok(format!("{stamps:?}"))
+}
+
 /// The settings and the weights, with those of a sentence-transformers module such as `1_Pooling`.
 fn files(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut files: Vec<_> = folder.read_dir()?.flatten().map(|entry| entry.path()).collect();

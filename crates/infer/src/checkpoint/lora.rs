@@ -12,6 +12,7 @@ use super::Source;
 use super::archive::{Archive, Entry, failed};
 
 const CONFIG: &str = "adapter_config.json";
+const EMBEDDING: &str = "model.embed_tokens.weight";
 
 pub(super) struct Adapter {
     name: String,
@@ -20,6 +21,12 @@ pub(super) struct Adapter {
     alpha: f64,
     alpha_by_module: Vec<(Regex, f64)>,
     rank_stabilised: bool,
+    /// PEFT's `trainable_token_indices`: a list for the embedding, or one for each module by its name.
+    trained_tokens: Value,
+    /// The rows that replace those of the embedding, which a tied head shares.
+    embedding_rows: RefCell<Option<Tensor>>,
+    /// The rows of its own embedding, if it has one.
+    pub(super) vocabulary: Option<i64>,
 }
 
 impl Adapter {
@@ -39,9 +46,14 @@ impl Adapter {
             Ok((regex, value.as_f64().unwrap_or(alpha)))
         });
         let archive = Archive::open(source, &["adapter_model.safetensors", "adapter_model.bin"])?.renamed(renames);
+        let without_wrapper = |(name, entry): (String, Entry)| (name.replace(".token_adapter.", "."), entry);
+        let entries: BTreeMap<_, _> = archive.entries.into_iter().map(without_wrapper).collect();
         Ok(Self {
+            trained_tokens: config["trainable_token_indices"].clone(),
+            embedding_rows: RefCell::default(),
+            vocabulary: entries.get(EMBEDDING).and_then(|entry| entry.shape().first().copied()),
             name: source.name().to_owned(),
-            unused: RefCell::new(archive.entries),
+            unused: RefCell::new(entries),
             alpha,
             alpha_by_module: patterns.collect::<Result<_>>()?,
             rank_stabilised: config["use_rslora"] == true,
@@ -53,11 +65,27 @@ impl Adapter {
     }
 
     /// The adapted tensor. A sum is made in f32, where a small update is not rounded away.
-    pub(super) fn merge(&self, name: &str, base: impl Fn() -> Result<Tensor>, device: Device) -> Result<Tensor> {
+    pub(super) fn merge(
+        &self,
+        name: &str,
+        stored_as: &str,
+        base: impl Fn() -> Result<Tensor>,
+        device: Device,
+    ) -> Result<Tensor> {
         let take = |key: &str| self.unused.borrow_mut().remove(key).map(|entry| entry.read(key, device)).transpose();
         let tensor = take(name)?.map_or_else(base, Ok)?;
         let Some(module) = name.strip_suffix(".weight") else { return Ok(tensor) };
         let is_embedding = module.ends_with("embed_tokens");
+        let mut rows = take(&format!("{module}.trainable_tokens_delta"))?;
+        if is_embedding {
+            self.embedding_rows.replace(rows.as_ref().map(Tensor::shallow_clone));
+        } else if stored_as == EMBEDDING {
+            rows = rows.or(self.embedding_rows.take());
+        }
+        let tensor = match rows {
+            Some(rows) => self.with_rows(module, &tensor, &rows)?,
+            None => tensor,
+        };
         let part = |side| if is_embedding { format!("lora_embedding_{side}") } else { format!("lora_{side}.weight") };
         let Some(a) = take(&format!("{module}.{}", part("A")))? else { return Ok(tensor) };
         let b = take(&format!("{module}.{}", part("B")))?
@@ -69,6 +97,29 @@ impl Adapter {
             tensor.f_to_kind(Kind::Float)?.f_add(&if is_embedding { update.f_t_copy()? } else { update })
         };
         sum().map_err(|error| failed(&format!("{module} of the adapter {}; is it for this model?", self.name), &error))
+    }
+
+    /// A table in which the trained tokens have these rows.
+    fn with_rows(&self, module: &str, table: &Tensor, rows: &Tensor) -> Result<Tensor> {
+        let listed = match self.trained_tokens.as_object() {
+            Some(lists) => {
+                lists.iter().find(|(name, _)| module.ends_with(*name)).or(lists.iter().next()).map(|(_, list)| list)
+            }
+            None => Some(&self.trained_tokens),
+        };
+        let tokens: Vec<_> = listed.and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_i64).collect();
+        let replace = || {
+            let tokens = Tensor::f_from_slice(&tokens)?.f_to(table.device())?;
+            table.f_to_kind(Kind::Float)?.f_index_copy(0, &tokens, &rows.f_to_kind(Kind::Float)?)
+        };
+        let has_room = tokens.iter().all(|token| table.size().first().is_some_and(|rows| (0..*rows).contains(token)));
+        if !has_room {
+            return Err(Error::Load(format!(
+                "the adapter {} trains tokens that the model lacks: save it with `save_embedding_layers=True`",
+                self.name
+            )));
+        }
+        replace().map_err(|error| failed(&format!("the trained tokens of the adapter {}", self.name), &error))
     }
 
     /// Adapts one of PEFT's `target_parameters`, which is `[expert, output, input]`. PEFT wraps the module once for each

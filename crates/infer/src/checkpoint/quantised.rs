@@ -9,6 +9,9 @@ use super::archive::{Archive, failed};
 /// The eight magnitudes of a four-bit float. Its highest bit is the sign.
 const FP4: [f32; 8] = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0];
 
+/// What stands behind a tensor's name in the names of its parts.
+pub(super) const PARTS: [&str; 4] = ["_blocks", "_scales", "_scale_inv", "_scale"];
+
 /// What `quantization_config` says.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Quantisation {
@@ -19,6 +22,11 @@ pub(crate) struct Quantisation {
 impl Quantisation {
     pub(crate) fn parse(config: &Value) -> Result<Self, String> {
         let table = &config["quantization_config"];
+        if rotates_activations(table) {
+            return Err("its `transform_config` rotates activations at run time, which is not supported".into());
+        } else if table["sparsity_config"]["format"].as_str().is_some_and(|format| format != "dense") {
+            return Err("weights that are stored as sparse (`sparsity_config`) are not supported".into());
+        }
         let groups = table["config_groups"].as_object().into_iter().flatten();
         let block = match table["quant_method"].as_str() {
             None if table.is_null() => &Value::Null,
@@ -78,6 +86,13 @@ impl Quantisation {
         }
         weight.f_to_kind(Kind::Float)?.f_mul(&scales)
     }
+}
+
+/// A transform of the weights alone is part of the stored weights.
+fn rotates_activations(table: &Value) -> bool {
+    let groups = table["transform_config"]["config_groups"].as_object().into_iter().flatten();
+    let mut steps = groups.flat_map(|(_, group)| group["apply"].as_array().into_iter().flatten());
+    steps.any(|step| step["location"] != "weight_input" && step["location"] != "weight_output")
 }
 
 /// Takes `[expert, output, block, 16]` bytes of two numbers each, and each block's power of two. Gives

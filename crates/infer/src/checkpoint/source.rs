@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::path::{Path, PathBuf};
 
 use branchwise_lm::{Error, Result};
-use hf_hub::{HFClientSync, HFError, HFRepositorySync, RepoTypeModel};
+use hf_hub::{HFClient, HFError, HFRepositorySync, RepoTypeModel};
 use serde_json::Value;
 
 pub(crate) struct Source {
@@ -68,6 +68,11 @@ impl Source {
         self.digest_by(super::digest::of_samples)
     }
 
+    /// Changes whenever a file of its own weights is written, and costs nothing to take.
+    pub(crate) fn stamp(&self) -> Result<String> {
+        self.digest_by(super::digest::of_changes)
+    }
+
     fn digest_by(&self, hash: fn(&Path) -> std::io::Result<String>) -> Result<String> {
         let Place::Folder(folder) = &self.place else { return Ok(self.revision().unwrap_or_default()) };
         hash(folder).map_err(|error| Error::Load(format!("cannot read {}: {error}", self.name)))
@@ -121,8 +126,8 @@ impl Source {
         match downloaded {
             Ok(path) => Ok(Some(path)),
             Err(HFError::EntryNotFound { .. }) => Ok(None),
-            Err(HFError::Request { .. }) if known.get() => {
-                tracing::warn!("the Hub cannot be reached, so only the cached files of {name} are used");
+            Err(error) if known.get() => {
+                tracing::warn!("the Hub cannot be reached, so only the cached files of {name} are used: {error}");
                 offline.set(Some("the Hub cannot be reached or the download broke off; try again"));
                 Ok(cached.ok())
             }
@@ -184,7 +189,15 @@ impl Place {
                 "`{name}` is not a folder, a Hub id (owner/name) or a preset ({presets})"
             )));
         };
-        let client = HFClientSync::new().map_err(|error| Error::Load(format!("cannot reach the Hub: {error}")))?;
+        // huggingface_hub expands `~` in the cache's variables, which a job script may have quoted.
+        let mut cache = hf_hub::resolve_cache_dir();
+        if let (Ok(rest), Some(home)) = (cache.strip_prefix("~"), std::env::home_dir()) {
+            cache = home.join(rest);
+        }
+        let client = HFClient::builder()
+            .cache_dir(cache)
+            .build_sync()
+            .map_err(|error| Error::Load(format!("cannot reach the Hub: {error}")))?;
         // hf-hub reads the token, endpoint and cache variables itself, but not these.
         let offline = ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"].into_iter().any(|variable| {
             std::env::var(variable).is_ok_and(|value| ["1", "true", "yes", "on"].contains(&&*value.to_lowercase()))

@@ -1,6 +1,7 @@
 //! A checkpoint's tensors by name: from its files, with an adapter merged, or seeded at random.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 
 use branchwise_lm::{Error, Result};
 use rand::{Rng, SeedableRng};
@@ -8,12 +9,21 @@ use tch::{Device, Kind, TchError, Tensor};
 
 use super::archive::{Archive, failed};
 use super::lora::Adapter;
+use super::quantised::PARTS;
 use super::{Quantisation, Source};
 
 /// The file of a value head, in the folder of an adapter or of a model.
 pub(crate) const VALUE_HEAD: &str = "value_head.safetensors";
 
+/// In the names of tensors that a model's output does not depend on: buffers that are computed anew, the scales of
+/// activations, which are never quantised here, and the layers that only draft.
+const SPARE: [&str; 8] =
+    ["inv_freq", "position_ids", ".input_scale", ".activation_scale", ".k_scale", ".v_scale", ".q_scale", "mtp."];
+
 pub(crate) struct Weights {
+    /// Whether a tensor that has no place is an error, and not only a warning.
+    pub(crate) is_strict: bool,
+    asked_for: RefCell<BTreeSet<String>>,
     name: String,
     store: Store,
     adapter: Option<Adapter>,
@@ -48,6 +58,8 @@ impl Weights {
         };
         let adapter = adapter.map(|source| Adapter::open(source, renames)).transpose()?;
         Ok(Self {
+            is_strict: false,
+            asked_for: RefCell::default(),
             name: source.name().to_owned(),
             store: Store::Files(archive, quantisation),
             adapter,
@@ -63,7 +75,15 @@ impl Weights {
         let noise = Tensor::f_from_slice(&noise).and_then(|noise| noise.f_to_kind(Kind::BFloat16)?.f_to(device));
         let store =
             Store::Random { noise: noise.map_err(|error| failed("random weights", &error))?, cursor: Cell::new(0) };
-        Ok(Self { name: "random weights".into(), store, adapter: None, value_head: None, device })
+        Ok(Self {
+            is_strict: false,
+            asked_for: RefCell::default(),
+            name: "random weights".into(),
+            store,
+            adapter: None,
+            value_head: None,
+            device,
+        })
     }
 
     pub(crate) fn has(&self, name: &str) -> bool {
@@ -73,6 +93,11 @@ impl Weights {
 
     pub(crate) fn adapter_replaces(&self, name: &str) -> bool {
         self.adapter.as_ref().is_some_and(|adapter| adapter.replaces(name))
+    }
+
+    /// The size of the vocabulary, if the adapter brings an embedding of its own.
+    pub(crate) fn adapted_vocabulary(&self) -> Option<i64> {
+        self.adapter.as_ref()?.vocabulary
     }
 
     /// A parameter of all of a module's experts, `[expert, output, input]`, with the adapter's update for it.
@@ -105,6 +130,7 @@ impl Weights {
 
     /// Like `get`, for a tensor that the checkpoint stores under another name.
     pub(crate) fn get_tied(&self, name: &str, stored_as: &str, shape: &[i64]) -> Result<Tensor> {
+        self.asked_for.borrow_mut().insert(stored_as.into());
         let base = || match &self.store {
             Store::Files(archive, quantisation) => quantisation
                 .read(archive, stored_as, self.device)?
@@ -112,7 +138,7 @@ impl Weights {
             Store::Random { noise, cursor } => cut(noise, cursor, shape).map_err(|error| failed(name, &error)),
         };
         let tensor = match &self.adapter {
-            Some(adapter) => adapter.merge(name, base, self.device)?,
+            Some(adapter) => adapter.merge(name, stored_as, base, self.device)?,
             None => base()?,
         };
         let found = tensor.size();
@@ -138,9 +164,34 @@ impl Weights {
         Ok(Some([read("weight", &[1, hidden_size])?, read("bias", &[1])?]))
     }
 
-    /// Fails if part of the adapter was never asked for, since the model would silently differ from PEFT's.
+    /// Tells of the tensors that were never asked for, since the model then differs from the one that was saved.
     pub(crate) fn finish(self) -> Result<()> {
+        let unused = self.unused();
+        if let Some(name) = unused.iter().find(|name| name.contains("lora_")) {
+            return Err(Error::Load(format!(
+                "the weights have a LoRA adapter's tensors, such as {name}: merge it into them, or load it as an adapter"
+            )));
+        } else if let Some(first) = unused.first() {
+            let cause =
+                format!("{} has {} tensors that fit nothing in the model, such as {first}", self.name, unused.len());
+            if self.is_strict {
+                return Err(Error::Load(cause));
+            }
+            tracing::warn!("{cause}");
+        }
         self.adapter.map_or(Ok(()), Adapter::finish)
+    }
+
+    fn unused(&self) -> Vec<&String> {
+        let Store::Files(archive, _) = &self.store else { return Vec::new() };
+        let asked_for = self.asked_for.borrow();
+        let is_used = |name: &str| {
+            asked_for.contains(name)
+                || PARTS.iter().filter_map(|part| name.strip_suffix(part)).any(|whole| asked_for.contains(whole))
+        };
+        // A classifier's checkpoint may still have the head of its language model.
+        let is_spare = |name: &str| name == "lm_head.weight" || SPARE.iter().any(|part| name.contains(part));
+        archive.entries.keys().filter(|name| !is_used(name) && !is_spare(name)).collect()
     }
 }
 

@@ -41,6 +41,7 @@ function runNotices(run, subject) {
   const cutOff = d3.sum(run.summary.arms ?? [], (arm) => arm.counts?.cut_off);
   return [
     !run.finished && notice(`${subject} is unfinished. Its figures cover the searches that have ended so far.`),
+    run.info.sample && notice(`${subject} is on a small bundled sample, and not on a public benchmark.`),
     shard && notice(`${subject} is shard ${shard.join("/")}, so it has only some of the problems.`),
     errors > 0 && notice(
       `${subject} has ${plural(errors, "search", "searches")} that ended in an error. Errors are counted apart from `
@@ -54,7 +55,7 @@ function runColumns() {
   const engine = (key) => (run) => run.summary.engine?.[key] || null;
   const models = (run) => [...new Set(Object.values(run.info.models ?? {}).map((model) => model.name))].join(", ");
   return [
-    { name: "task", value: (run) => run.info.experiment?.task?.kind },
+    { name: "task", value: ({ info }) => info.experiment?.task?.kind?.concat(info.sample ? " (bundled sample)" : "") },
     { name: "models", value: (run) => models(run) || null },
     numberColumn("problems", (run) => new Set(run.rows.map((row) => row.problem)).size),
     numberColumn("seeds", (run) => run.info.seeds?.length),
