@@ -7,8 +7,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use branchwise_experiment::{Experiment, Row, Run, RunOptions};
 use branchwise_lm::{
-    Completion, Continuation, FinishReason, LanguageModel, Model, ModelInfo, Prompt, Result, Reward, RewardOptions,
-    Sampling, Score, Tally,
+    Completion, Continuation, FinishReason, LanguageModel, Model, ModelInfo, Need, Prompt, Result, Reward,
+    RewardOptions, Sampling, Score, Tally,
 };
 use branchwise_tasks::registry;
 
@@ -18,14 +18,17 @@ struct Hashing {
 }
 
 impl Hashing {
-    async fn reply(&self, request: impl std::fmt::Debug, tally: &Tally) -> u64 {
-        let (text, mut hasher) = (format!("{request:?}"), DefaultHasher::new());
+    async fn reply(&self, request: impl std::fmt::Debug, tally: &Tally) -> Result<u64> {
+        let text = format!("{request:?}");
+        let tokens: Vec<_> = text.bytes().map(u32::from).collect();
+        let _room = tally.reserve(Need::reading([&tokens[..]])).await?;
+        let mut hasher = DefaultHasher::new();
         text.hash(&mut hasher);
         for _ in 0..hasher.finish().wrapping_mul(self.jitter) % 5 {
             tokio::task::yield_now().await;
         }
-        tally.record(&text.bytes().map(u32::from).collect::<Vec<_>>(), 0, 0);
-        hasher.finish()
+        tally.record(&tokens, 0, 0);
+        Ok(hasher.finish())
     }
 }
 
@@ -40,7 +43,7 @@ impl LanguageModel for Hashing {
         for continuation in continuations {
             scores.push(Score::new(
                 vec![0],
-                vec![-((self.reply((&prompt, continuation), tally).await % 50) as f32) / 10.0],
+                vec![-((self.reply((&prompt, continuation), tally).await? % 50) as f32) / 10.0],
             ));
         }
         Ok(scores)
@@ -49,7 +52,7 @@ impl LanguageModel for Hashing {
     async fn generate(&self, prompt: Prompt, sampling: &Sampling, tally: &Tally) -> Result<Vec<Completion>> {
         let mut replies = Vec::new();
         for sample in 0..sampling.n {
-            let hash = self.reply((&prompt, sampling.seed, sample), tally).await;
+            let hash = self.reply((&prompt, sampling.seed, sample), tally).await?;
             let text =
                 [" The answer is 28.", " The answer is 50.", " Finally?", " Then 9.", " How many?"][hash as usize % 5];
             replies.push(Completion::new(text.into(), FinishReason::Stop, Vec::new(), Vec::new()));
@@ -58,7 +61,7 @@ impl LanguageModel for Hashing {
     }
 
     async fn reward(&self, prompt: Prompt, _: &RewardOptions, tally: &Tally) -> Result<Vec<Reward>> {
-        Ok(vec![Reward::new(vec![(self.reply(prompt, tally).await % 10) as f32])])
+        Ok(vec![Reward::new(vec![(self.reply(prompt, tally).await? % 10) as f32])])
     }
 }
 
@@ -137,11 +140,11 @@ fn a_right_candidate_is_reported_apart_from_the_answer_chosen() {
 }
 
 #[test]
-fn a_shared_budget_stops_every_arm_within_a_wave_of_it() {
+fn a_shared_budget_stops_every_arm_just_short_of_it() {
     let text = "tokens = 4000\nmodel = {}\ntask = { kind = 'gsm8k', limit = 3 }\n\
                 arm = [{ algorithm = 'self_consistency' }, { method = 'lines', widening = 0.9, depth = 3, samples = 1 }]";
     for row in run(&experiment(text, &[]).unwrap(), 1, 0).0.rows {
-        assert!(row.stop == "tokens" && (4000..4400).contains(&row.tokens_distinct), "{row:?}");
+        assert!(row.stop == "tokens" && (3600..=4000).contains(&row.tokens_distinct), "{row:?}");
     }
 }
 

@@ -42,7 +42,9 @@ impl Harness {
 
     fn submit(&mut self, mut tokens: Vec<Token>, rewrites: Vec<Rewrite>) {
         tokens.truncate(self.limits.cache_tokens);
-        self.live.insert(self.scheduler.submit(tokens.clone()), (tokens, rewrites));
+        // Some sequences have no client, and the others one of two.
+        let client = (tokens.len() as u64 % 3).checked_sub(1);
+        self.live.insert(self.scheduler.submit_for(client, tokens.clone()), (tokens, rewrites));
     }
 
     /// Checks that each row sees exactly one key for each prefix of its text.

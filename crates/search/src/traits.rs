@@ -44,6 +44,8 @@ pub struct Traits {
     pub ties_go_to_first: bool,
     /// A path to a goal is a better answer than any other, whatever its return.
     pub goals_come_first: bool,
+    /// Its first iterations depend on how many it has in all, so they tell nothing of a smaller budget.
+    pub plans_by_budget: bool,
 }
 
 /// The settings that only some algorithms have a use for.
@@ -70,6 +72,7 @@ impl Traits {
         is_greedy: false,
         ties_go_to_first: false,
         goals_come_first: true,
+        plans_by_budget: false,
     };
 
     /// It watches its own budgets, and all four switches are on.

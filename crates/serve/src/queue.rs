@@ -74,8 +74,9 @@ impl Queue {
         Ok(())
     }
 
-    /// Reads a body of at most `limit` bytes.
-    pub(crate) async fn receive(&self, request: Request, limit: usize) -> Result<Body> {
+    /// Reads a body, if it is within the limits.
+    pub(crate) async fn receive(&self, request: Request, limits: &Limits) -> Result<Body> {
+        let limit = limits.body_bytes;
         let mut chunks = request.into_body().into_data_stream();
         let mut body = Body { bytes: Vec::new(), room: take(&self.bytes, 0)? };
         let receiving = async {
@@ -87,7 +88,7 @@ impl Queue {
                 body.room.merge(take(&self.bytes, chunk.len())?);
                 body.bytes.extend_from_slice(&chunk);
             }
-            Ok(body)
+            Size::of_body(&body.bytes).check(0, limits).map(|()| body)
         };
         let too_slow = |_| Fault::new(StatusCode::REQUEST_TIMEOUT, "the body took too long to arrive");
         tokio::time::timeout(BODY_TIME, receiving).await.map_err(too_slow)?
@@ -116,19 +117,15 @@ impl Body {
 mod tests {
     use super::*;
 
+    const LIMITS: Limits =
+        Limits { queue: 4, body_bytes: 8, reply_bytes: 1024, search_width: 0, search_tokens: 1, search_seconds: 1.0 };
+
     fn queue() -> Queue {
-        Queue::new(&Limits {
-            queue: 4,
-            body_bytes: 8,
-            reply_bytes: 1024,
-            search_width: 0,
-            search_tokens: 1,
-            search_seconds: 1.0,
-        })
+        Queue::new(&LIMITS)
     }
 
     async fn body(queue: &Queue, text: &'static str) -> Result<Body> {
-        queue.receive(Request::new(text.into()), 8).await
+        queue.receive(Request::new(text.into()), &LIMITS).await
     }
 
     fn kind(fault: Fault) -> String {

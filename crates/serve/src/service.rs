@@ -48,6 +48,6 @@ impl FromRequest<Arc<Service>> for Body {
     type Rejection = Fault;
 
     async fn from_request(request: Request, service: &Arc<Service>) -> Result<Self> {
-        service.queue.receive(request, service.limits.body_bytes).await
+        service.queue.receive(request, &service.limits).await
     }
 }

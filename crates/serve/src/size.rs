@@ -19,6 +19,9 @@ pub(crate) const NAMED_LOGPROB_BYTES: usize = 512;
 pub(crate) const OBJECT_LOGPROB_BYTES: usize = 1536;
 const RELAYED_LOGPROB_BYTES: usize = 256;
 
+/// For a value of a body while it is read, in a list that has grown to twice its length.
+const PARSED_VALUE_BYTES: usize = 128;
+
 /// What the memory of a request depends on. It is in floating point, where no product overflows.
 #[derive(Clone, Copy)]
 pub(crate) struct Size {
@@ -75,6 +78,12 @@ impl Size {
         }
     }
 
+    /// That of reading a body. Each value in JSON follows one of these signs.
+    pub(crate) fn of_body(body: &[u8]) -> Self {
+        let values = body.iter().filter(|sign| b",:[".contains(sign)).count();
+        Self { fixed_bytes: (values * PARSED_VALUE_BYTES) as f64, bytes_per_token: 0.0 }
+    }
+
     pub(crate) fn fixed_bytes(self) -> usize {
         self.fixed_bytes as usize
     }
@@ -91,7 +100,7 @@ impl Size {
             return Ok(());
         }
         let cause = format!(
-            "its replies could take {:.0} MiB of memory, and the limit is {} (--reply-mib): ask for fewer prompts, \
+            "this request could take {:.0} MiB of memory, and the limit is {} (--reply-mib): ask for fewer prompts, \
              samples, tokens or log-probabilities at once",
             (bytes / f64::from(1 << 20)).ceil(),
             limits.reply_bytes >> 20

@@ -124,3 +124,11 @@ def test_an_issue_is_graded_by_hidden_tests_and_its_patch_is_written(play, proje
     prediction = json.loads(max(tmp_path.glob("run */predictions/*")).read_text())
     assert (row["solved"], prediction["instance_id"]) == (True, "own__shapes-1")
     assert "+    return w * h" in prediction["model_patch"]
+
+
+def test_a_data_set_that_is_keyed_by_id_may_have_comments(tmp_path):
+    row = {"question": "How many?", "answer": "7", "table": "Name | Coins\nAnn | 7", "ans_type": "integer_number"}
+    (tmp_path / "p.json").write_text("// exported on Monday\n" + json.dumps({"16": row, "54": row}, indent=1))
+    assert [
+        problem.id for problem in bw.tasks.load("tabmwp", problems=tmp_path / "p.json", arm={"strategy": "react"})
+    ] == ["16", "54"]

@@ -30,7 +30,7 @@ def test_the_diff_is_printed_and_only_apply_writes_it(command, arguments, projec
         assert (outcome["stop"], outcome["applied"], outcome["diff"]) == ("verified", True, shown.stdout)
         assert (project / "shapes.py").read_text() == FIXED
         assert Path(outcome["folder"]).is_relative_to(tmp_path / "state")
-        again = json.loads(command(*arguments(server), "--apply", "--json").stdout)
+        again = json.loads(command(*arguments(server), "--apply", "--json", status=1).stdout)
         assert (again["stop"], again["steps"], again["diff"], server.prompts) == ("already_passing", 0, "", [])
         assert Path(outcome["folder"], "changes-1.diff").read_text() == shown.stdout
 
@@ -102,3 +102,7 @@ def test_without_confinement_it_refuses_unless_told_by_name(arguments):
         assert "cannot be confined" in refused.stderr
         assert "unconfined" in refused.stderr
         subprocess.run([*inside, PROGRAM, *arguments(server), "--unconfined"], check=True)
+
+
+def test_the_help_of_apply_says_that_it_may_write_unchecked_changes(command):
+    assert "unchecked" in command("agent", "--help").stdout.partition("--apply")[2].partition("--json")[0]

@@ -1,11 +1,13 @@
 """Weights and adapters that change in a running engine, value heads, and problems that are the same but for names."""
 
 import asyncio
+import json
 import shutil
 
 import branchwise as bw
 import pytest
 import torch
+from checkpoints import adapt, make
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM
@@ -139,3 +141,60 @@ def test_generated_problems_leave_out_renamed_ones(tmp_path):
     assert identity in {problem.identity for problem in problems(generate=sizes | {"count": 60})}
     kept = [problem.identity for problem in problems(generate=sizes | {"count": 9, "exclude": [str(tmp_path)]})]
     assert len(set(kept) - {identity}) == 9
+
+
+def test_no_tensor_is_passed_over_without_a_word(tiny, tiny_llama, adapted, tmp_path, capfd):
+    with pytest.raises(bw.BranchwiseError, match="LoRA adapter's tensors"):
+        tiny.load_weights(adapted[1].state_dict())
+    state = tiny_llama.model.state_dict() | {"model.layers.9.gate": torch.ones(2)}
+    with pytest.raises(bw.BranchwiseError, match=r"fit nothing in the model, such as model\.layers\.9\.gate"):
+        tiny.load_weights(state)
+    folder = shutil.copytree(tiny_llama.folder, tmp_path / "more", ignore=shutil.ignore_patterns("model*"))
+    torch.save(state, folder / "pytorch_model.bin")
+    bw.Engine(folder).close()
+    assert "model.layers.9.gate" in capfd.readouterr().err
+
+
+def test_an_adapter_is_never_merged_into_other_weights_than_those_in_use(tiny_llama, adapted, tmp_path):
+    folder = shutil.copytree(tiny_llama.folder, tmp_path / "base")
+    with bw.Engine(folder) as engine:
+        (folder / "trainer_state.json").write_text("{}")
+        engine.load_adapter(adapted[0])
+        make(folder, "llama3", stored=torch.float16)
+        with pytest.raises(bw.BranchwiseError, match="have changed since they were loaded"):
+            engine.load_adapter(adapted[0])
+        assert score(engine) == plain_score(adapted[1])
+
+
+@pytest.mark.parametrize("family", ["llama3", "qwen2"])
+@pytest.mark.parametrize(
+    ("added", "settings"),
+    [
+        (4, {"modules_to_save": ["embed_tokens", "lm_head"]}),
+        (4, {}),
+        (0, {"trainable_token_indices": [5, 7]}),
+        (4, {"trainable_token_indices": {"embed_tokens": [9, 8]}}),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_an_adapter_may_add_and_train_tokens(family, added, settings, tmp_path):
+    model = make(tmp_path / "base", family).model
+    model.resize_token_embeddings(model.config.vocab_size + added)
+    model = adapt(model, tmp_path / "lora", target_modules=["q_proj"], **settings)
+    with bw.Engine(tmp_path / "base", adapter=tmp_path / "lora") as engine:
+        assert (score(engine), engine.info["vocab_size"]) == (plain_score(model), model.config.vocab_size)
+
+
+def test_rotations_at_run_time_are_refused(tiny_llama, tmp_path):
+    path = shutil.copytree(tiny_llama.folder, tmp_path / "turned") / "config.json"
+    config = json.loads(path.read_text())
+
+    def load(location):
+        turns = {"config_groups": {"turn": {"type": "hadamard", "apply": [{"location": location}]}}}
+        table = {"quant_method": "compressed-tensors", "format": "float-quantized", "transform_config": turns}
+        path.write_text(json.dumps(config | {"quantization_config": table}))
+        bw.Engine(path.parent).close()
+
+    load("weight_input")
+    with pytest.raises(bw.LoadError, match="transform_config"):
+        load("input")

@@ -45,6 +45,11 @@ def test_two_nodes_that_cannot_see_the_files_give_the_rows_of_a_single_run(playe
     assert "best_of_n" in played.text("cluster.stdout")
 
 
+def test_a_head_lets_nobody_in_without_its_token(played):
+    assert "let in {" not in played.seen["stranger"]
+    assert "authenticat" in played.seen["stranger"].lower(), played.seen["stranger"]
+
+
 def test_a_killed_workers_searches_run_again_and_are_recorded_once(played):
     assert played.seen["killed"] == 0, played.text("killed.stderr")
     assert "searches will run again" in played.text("killed.stderr")

@@ -233,3 +233,19 @@ def test_raft_trains_on_the_tasks_own_prompt_with_the_right_document_sometimes_m
         found = bw.DocIndex.build(assets / "docs.jsonl").search(question, 10)[:3]
         asked = next(tree for tree in bw.load_run(learned.folder).trees() if tree.arm != "first").nodes[0].calls[0]
         assert asked.replies[0].prompt_token_ids == engine.encode(raft.prompt(question, found, engine))
+
+
+def test_a_run_is_told_if_it_uses_an_adapter_in_another_way_than_it_was_trained_for(tiny_llama, command, tmp_path):
+    (tmp_path / "e.toml").write_text(f"""
+        model = {{ name = "{tiny_llama.folder}", kv_cache = "16MiB" }}
+        task = {{ kind = "pddl", shots = 0, generate = {{ count = 1, steps = 2, blocks = 4 }} }}
+        arm = [{{ algorithm = "greedy", depth = 1 }}]
+        [learn]
+        rounds = 1
+        train = {{ generate = {{ count = 1, steps = 2, blocks = 3 }} }}
+        search = {{ algorithm = "mcts", depth = 2 }}
+    """)
+    assert "another way" not in command("learn", "e.toml", "--out", "run").stderr
+    told = command("run", "e.toml", "--set", "model.adapter=run/adapter", "--set", "task.shots=1").stderr
+    assert "another way than it was trained for" in told
+    assert "task.shots was 0 and is now 1" in told

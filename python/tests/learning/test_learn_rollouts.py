@@ -7,10 +7,11 @@ import datasets
 import peft
 import pytest
 import torch
+import transformers
 import trl
 
 
-def trainer_of(reference, rollouts, folder, prompt="The red block", **keys):
+def trainer_of(reference, rollouts, folder, prompt="The red block", model=None, settings=None, **keys):
     config = trl.GRPOConfig(
         str(folder),
         max_steps=2,
@@ -21,9 +22,10 @@ def trainer_of(reference, rollouts, folder, prompt="The red block", **keys):
         use_cpu=True,
         bf16=False,
         save_strategy="no",
+        **settings or {},
     )
     return trl.GRPOTrainer(
-        str(reference.folder),
+        model or str(reference.folder),
         reward_funcs=lambda completion_ids, **_: [sum(ids) / 1000 for ids in completion_ids],
         args=config,
         train_dataset=datasets.Dataset.from_dict({"prompt": [prompt] * 4}),
@@ -89,3 +91,38 @@ def test_what_an_environment_says_is_masked(tiny, tiny_llama, tmp_path):
     assert any(unwritten)
     assert all((" yes" * 60).startswith(text) for text in unwritten)
     assert max(map(len, output["completion_ids"])) == 60
+
+
+def is_of_policy(output, trainer):
+    given = [logprob for own in output["logprobs"] for logprob in own]
+    return given == pytest.approx(logprobs_of(trainer.model, output), abs=2e-3)
+
+
+@pytest.mark.parametrize("has_adapter", [False, True])
+def test_weights_are_followed_however_they_came_to_differ(has_adapter, tiny, tiny_llama, tmp_path):
+    model = transformers.AutoModelForCausalLM.from_pretrained(tiny_llama.folder).float()
+    model.model.layers[0].mlp.up_proj.weight.data *= 2
+    adapter = peft.LoraConfig(r=4, target_modules="all-linear", modules_to_save=["norm"]) if has_adapter else None
+    rollouts = bw.learn.Rollouts(tiny)
+    trainer = trainer_of(tiny_llama, rollouts, tmp_path, model=model, peft_config=adapter)
+    assert is_of_policy(rollouts(["The red"] * 2, trainer), trainer)
+    for parameter in trainer.model.parameters():
+        parameter.data += 0.05 * parameter.requires_grad
+    assert is_of_policy(rollouts(["The red"] * 2, trainer), trainer)
+    tiny.load_weights(tiny_llama.folder)
+    assert is_of_policy(rollouts(["The red"] * 2, trainer), trainer)
+
+
+def test_the_template_and_the_end_tokens_are_the_trainers(tiny, tiny_llama, tmp_path):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny_llama.folder)
+    tokenizer.chat_template = "{{ messages[-1].content }}{{ ending }}"
+    ends = list(range(0, len(tokenizer), 2))
+    settings = {"chat_template_kwargs": {"ending": " So:"}, "generation_kwargs": {"eos_token_id": ends}}
+    rollouts = bw.learn.Rollouts(tiny)
+    trainer = trainer_of(tiny_llama, rollouts, tmp_path, settings=settings, processing_class=tokenizer)
+    output = rollouts([[{"role": "user", "content": "Why?"}]] * 8, trainer)
+    assert tokenizer.decode(output["prompt_ids"][0]) == "Why? So:"
+    assert all(ids[-1] in ends and not set(ids[:-1]) & set(ends) for ids in output["completion_ids"])
+    trainer.args.generation_kwargs = {"num_beams": 2}
+    with pytest.raises(bw.InputError, match="num_beams"):
+        rollouts(["The red"], trainer)

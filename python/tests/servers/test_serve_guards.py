@@ -60,12 +60,13 @@ def test_bodies_are_bounded_and_checked(served):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_overload_gets_429_and_a_client_that_leaves_frees_its_place(stream, served):
-    first = begin(served, ENDLESS | {"n": 2, "stream": stream})
+    first, second = (begin(served, ENDLESS | {"stream": stream}) for _ in range(2))
     served.wait_until("sequences_in_flight", lambda count: count == 2)
     with pytest.raises(openai.RateLimitError) as refusal:
         served.client.completions.create(model="m", prompt="Hi")
     assert refusal.value.response.headers["Retry-After"] == "1"
     first.close()
+    second.close()
     served.wait_until("sequences_in_flight", lambda count: count == 0)
     assert served.client.completions.create(model="m", prompt="Hi", max_tokens=1, n=2).choices
 

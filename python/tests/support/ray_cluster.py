@@ -5,6 +5,7 @@ and all its processes end with this one.
 """
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -92,6 +93,13 @@ class Scenarios:
         self.server.gate.set()
         return driver.wait()
 
+    def connect_without_token(self):
+        """What a program prints that asks the head about its nodes, as another user would."""
+        code = f"import ray._raylet as ray; print('let in', ray.GcsClient('{ADDRESS}').get_all_node_info(timeout=20))"
+        variables = os.environ | {"HOME": str(self.project), "RAY_py_gcs_connect_timeout_s": "2"}
+        done = subprocess.run([sys.executable, "-c", code], env=variables, capture_output=True, text=True)
+        return done.stdout + done.stderr
+
     def clients(self):
         """The processes that are connected to the server."""
         return {
@@ -106,6 +114,7 @@ class Scenarios:
         self.start_node(f"--node-ip-address={HEAD}", "--head", f"--port={PORT}")
         self.start_node(f"--node-ip-address={SECOND}", f"--address={ADDRESS}")
         seen["processes"] = [" ".join(process.info["cmdline"] or []) for process in psutil.process_iter(["cmdline"])]
+        seen["stranger"] = self.connect_without_token()
         seen["cluster"] = self.begin_on_ray("cluster").wait()
         seen["killed"] = self.kill_midway("killed", 2)
         seen["abandoned"] = self.kill_midway("abandoned", 1, "--workers", "1")

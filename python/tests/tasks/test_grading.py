@@ -90,9 +90,62 @@ def test_the_symbolic_check_knows_times_bases_and_tiny_numbers(tmp_path):
         ("52_8", r"\boxed{52_{8}}", True),
         (r"\frac{1}{3}", r"\boxed{0.333333}", True),
         (r"\sqrt{8}", r"The answer is $2\sqrt{2}$.", True),
+        ("2e5", r"\boxed{5e2}", False),
+        ("2.5e8", r"\boxed{2.5 \times 10^{8}}", True),
+        ("4E-3", r"\boxed{0.004}", True),
+        ("7000", r"\boxed{7e+03}", True),
+        ("0.002", r"\boxed{4/2e3}", True),
+        ("2e-1", r"\boxed{-1 + 2e}", True),
         ("7", r"<think>\boxed{7}</think>\fbox{8}", False),
     ]
     problems = math_problems(problems=write_rows(tmp_path / "m.jsonl", "problem", [case[0] for case in cases]))
     assert [
         case for case, problem in zip(cases, problems, strict=True) if problem.grade([], (case[1],)) != case[2]
     ] == []
+
+
+METALS = ["chalk", "copper", "slate"]
+ROCKS = ["granite", "tin", "zinc"]
+
+
+def choose(rows, tmp_path, template="{question}\n{choices}"):
+    """The prompts, and the verdicts on a model that always says B."""
+    prompts = []
+    (tmp_path / "q.jsonl").write_text("\n".join(json.dumps({"question": "Which?"} | row) for row in rows))
+    task = {"kind": "questions", "problems": tmp_path / "q.jsonl", "grader": "choice", "template": template}
+    arm = {"algorithm": "greedy", "reward": {"likelihood": 0}}
+    rows = run(task, arm, lambda prompt: prompts.append(prompt) or "B", tmp_path / "out")
+    return sorted(prompts), [row["solved"] for row in sorted(rows, key=lambda row: row["problem"])]
+
+
+@pytest.mark.parametrize(
+    ("form", "answers"),
+    [
+        (list, ["B", "A"]),
+        (list, [1, 0]),
+        (list, ["2", "3"]),
+        (list, ["copper", "granite"]),
+        (json.dumps, ["(b)", "(a)"]),
+        (lambda texts: [f"{letter}) {text}" for letter, text in zip("ABC", texts, strict=True)], ["B", "A"]),
+        (lambda texts: {"label": ["1", "2", "3"], "text": texts}, ["2", "1"]),
+        (lambda texts: [{"label": label, "text": text} for label, text in zip("ABC", texts, strict=True)], ["B", "A"]),
+        (lambda texts: dict(zip("ABC", texts, strict=True)), ["B", "A"]),
+    ],
+)
+def test_options_get_letters_however_they_are_published(form, answers, tmp_path):
+    rows = [{"choices": form(texts), "answer": answer} for texts, answer in zip([METALS, ROCKS], answers, strict=True)]
+    prompts, verdicts = choose(rows, tmp_path)
+    assert (prompts[0], verdicts) == ("Which?\nA. chalk\nB. copper\nC. slate", [True, False])
+
+
+@pytest.mark.parametrize(
+    ("answers", "template", "cause"),
+    [
+        ([1, 2], "{question}\n{choices}", "first option is 0 or 1"),
+        (["B", "F"], "{question}\n{choices}", "q.jsonl:2: `answer` names none of the options"),
+        (["B", "A"], "{question}", "would not see the options"),
+    ],
+)
+def test_choices_that_are_not_clear_are_refused(answers, template, cause, tmp_path):
+    with pytest.raises(bw.InputError, match=cause):
+        choose([{"choices": METALS, "answer": answer} for answer in answers], tmp_path, template)

@@ -39,10 +39,10 @@ def test_a_missing_reference_solution_is_an_error_and_not_a_zero(solve):
 
 @pytest.mark.slow
 def test_reference_solutions_pass_and_empty_bodies_fail(data, tmp_path):
-    task = {"kind": "humaneval", "problems": data / "humaneval/HumanEval.jsonl.gz", "limit": 40}
+    task = {"kind": "humaneval", "problems": data / "humaneval/HumanEval.jsonl.gz"}
     arms = [{"name": name, "solution": name, "algorithm": "greedy", "depth": 1} for name in ("reference", "empty")]
     rows = bw.run({"task": task, "arm": arms, "trees": "none"}, out=tmp_path).rows
-    assert len(rows) == 2 * 40
+    assert len(rows) == 2 * 164
     assert [row["problem"] for row in rows if row["error"] or row["solved"] != (row["arm"] == "reference")] == []
 
 

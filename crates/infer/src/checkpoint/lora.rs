@@ -46,8 +46,7 @@ impl Adapter {
             Ok((regex, value.as_f64().unwrap_or(alpha)))
         });
         let archive = Archive::open(source, &["adapter_model.safetensors", "adapter_model.bin"])?.renamed(renames);
-        let without_wrapper = |(name, entry): (String, Entry)| (name.replace(".token_adapter.", "."), entry);
-        let entries: BTreeMap<_, _> = archive.entries.into_iter().map(without_wrapper).collect();
+        let entries = unwrapped(archive.entries);
         Ok(Self {
             trained_tokens: config["trainable_token_indices"].clone(),
             embedding_rows: RefCell::default(),
@@ -156,6 +155,14 @@ impl Adapter {
             None => Ok(()),
         }
     }
+}
+
+/// Without PEFT's wrappers in their names. Of a module that was trained whole, the trained copy counts.
+fn unwrapped(entries: BTreeMap<String, Entry>) -> BTreeMap<String, Entry> {
+    let kept = entries.into_iter().filter(|(name, _)| !name.contains(".original_module."));
+    let (trained, others): (Vec<_>, Vec<_>) = kept.partition(|(name, _)| name.contains(".modules_to_save."));
+    let plain = |name: String| name.replace(".token_adapter.", ".").replace(".modules_to_save.", ".");
+    others.into_iter().chain(trained).map(|(name, entry)| (plain(name), entry)).collect()
 }
 
 fn unsupported_setting(config: &Value) -> Option<&'static str> {

@@ -31,6 +31,7 @@ impl Search for Gumbel {
                 "width",
             ],
             keeps_sampling: true,
+            plans_by_budget: true,
             ..Traits::PRUNING
         }
     }

@@ -98,7 +98,7 @@ impl SearchTree<'_> {
     async fn note_interim_answer(&mut self) -> Result<(), Error> {
         let last = self.interim.last().map_or(0, |last| last.iterations);
         let has_budgets = self.settings.lookahead.is_none() && !self.settings.samples_paths() && !self.traits.is_greedy;
-        if has_budgets && self.iterations >= Interim::next_budget(last) {
+        if has_budgets && !self.traits.plans_by_budget && self.iterations >= Interim::next_budget(last) {
             let (tokens, flops) = (self.hooks.tokens_spent(), self.hooks.flops_spent());
             let path = self.chosen_path().await?;
             self.interim.push(Interim { iterations: self.iterations, tokens, flops, end: path.last().copied() });
