@@ -96,6 +96,45 @@ def test_the_filter_the_node_and_the_iteration_outlast_a_reload_and_the_way_back
         expect(names).to_have_text(listed)
 
 
+def test_the_way_back_leaves_the_theme_alone(browser, report):
+    with opened(browser, report) as page:
+        go_to(page, "Problems")
+        page.get_by_role("button", name="Light / dark").click()
+        page.go_back()
+        expect(card(page, "Arms")).to_be_visible()
+        expect(page.locator("html")).to_have_css("color-scheme", "dark")
+        expect(page).to_have_url(re.compile("theme=dark"))
+        page.reload()
+        page.get_by_role("button", name="Light / dark").click()
+        page.go_forward()
+        expect(card(page, "Problems")).to_be_visible()
+        expect(page.locator("html")).to_have_css("color-scheme", "light")
+
+
+@pytest.mark.parametrize(
+    ("choices", "said"),
+    [
+        ("solved-by=greedy&hide=greedy", "“Solved by: greedy” is not applied, because the overview hides that arm"),
+        ("not-solved-by=gone", "“Not solved by: gone” is not applied, because this report has no results of that arm"),
+        ("outcome=odd", "“Outcome: odd” is not applied"),
+    ],
+)
+def test_a_filter_that_cannot_be_applied_says_so(browser, report, choices, said):
+    with opened(browser, report, address=f"#problems?{choices}") as page:
+        notice = page.locator(".notice", has_text="The filter")
+        expect(notice).to_contain_text(said)
+        notice.get_by_role("button", name="Remove it").click()
+        expect(notice).to_have_count(0)
+
+
+def test_the_filter_of_the_arms_outlasts_a_visit_to_another_view(browser, report):
+    with opened(browser, report, address="#overview?chooser=on") as page:
+        page.get_by_label("Arms whose name has").fill("mcts")
+        go_to(page, "Problems")
+        go_to(page, "Overview")
+        expect(page.get_by_label("Arms whose name has")).to_have_value("mcts")
+
+
 def test_a_tree_opens_at_the_top_and_the_list_comes_back_where_it_was(browser, report):
     with opened(browser, report) as page:
         page.set_viewport_size({"width": 1280, "height": 500})

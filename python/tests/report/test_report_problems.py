@@ -7,7 +7,7 @@ import re
 from xml.etree import ElementTree
 
 import pytest
-from browser import card, go_to, legend, open_tree, opened, page_data, panel, run_into, saved, texts, ticks
+from browser import card, go_to, legend, open_tree, opened, page_data, panel, run_into, saved, saved_rows, texts, ticks
 from playwright.sync_api import expect
 
 pytestmark = pytest.mark.slow
@@ -55,6 +55,41 @@ def test_other_problems_of_the_same_names_are_kept_apart(browser, compare):
         go_to(page, "Problems")
         names = [f"blocks-4-{number} ({run})" for number in range(1, 7) for run in "ab"]
         expect(card(page, "Problems").locator("tbody td:first-child")).to_have_text(names)
+
+
+def test_runs_with_different_seeds_are_paired_by_problem(browser, compare, tmp_path):
+    report = compare("seeds=[7]")
+
+    def solved(run, arm):
+        rows = map(json.loads, (tmp_path / run / "results.jsonl").read_text().splitlines())
+        return {row["problem"] for row in rows if row["arm"] == arm and row["solved"]}
+
+    gained = solved("a", "mcts") - solved("b", "greedy")
+    assert gained
+    with opened(browser, report, address="#problems") as page:
+        page.get_by_label("Solved by", exact=True).select_option("a · mcts")
+        page.get_by_label("Not solved by").select_option("b · greedy")
+        rows = saved_rows(page, "Problems")
+        assert {(row["problem"], row["seed"]) for row in rows} == {(problem, "0, 7") for problem in gained}
+        expect(page.locator(".notice")).to_contain_text("paired by problem")
+        open_tree(page, "a · mcts", min(gained))
+        page.get_by_label("Arm", exact=True).select_option("b · greedy")
+        expect(page).to_have_url(re.compile("seed=7"))
+
+
+def test_a_seed_that_two_runs_share_is_paired_with_itself(browser, command, tmp_path):
+    run_into(tmp_path / "a", BLOCKS, "--set", "seeds=[0,1]")
+    run_into(tmp_path / "b", BLOCKS, "--set", "seeds=[1,2,3]")
+    command("report", "a", "b", "--out", "both.html")
+    with opened(browser, tmp_path / "both.html", address="#problems?name=blocks-4-1") as page:
+        assert [row["seed"] for row in saved_rows(page, "Problems")] == ["0, 2", "1", "3"]
+
+
+def test_arms_without_a_problem_in_common_are_told_so(browser, compare):
+    with opened(browser, compare("task.generate.blocks=5"), address="#problems") as page:
+        page.get_by_label("Solved by", exact=True).select_option("a · mcts")
+        page.get_by_label("Not solved by").select_option("b · greedy")
+        expect(card(page, "Problems")).to_contain_text("a · mcts and b · greedy have no problem in common")
 
 
 def test_an_ablation_has_one_control(browser, tmp_path):

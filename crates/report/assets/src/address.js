@@ -5,6 +5,8 @@
 
 /** Browsers refuse a page that rewrites its address several times a second, as a slider would. */
 const MILLISECONDS_BETWEEN_WRITES = 350;
+/** Choices about the whole page, which the back button leaves as they are. */
+const LASTING_KEYS = ["theme", "pause"];
 
 class Address {
   view = "";
@@ -43,9 +45,14 @@ class Address {
     this.write();
     this.view = view;
     this.#change(changes);
-    if (this.#isOwn && this.#text !== location.hash) history.pushState(null, "", this.#text);
+    if (this.#isOwn && this.#text !== location.hash) history.pushState({ top: 0 }, "", this.#text);
     this.#onNavigate();
     scrollTo(0, 0);
+  }
+
+  /** Builds the view again where the reader is, for new data or for a choice that changes all of it. */
+  refresh() {
+    keepingPlace(this.#onNavigate);
   }
 
   write() {
@@ -79,11 +86,17 @@ class Address {
   #read() {
     const place = history.state;
     const [view, ...query] = location.hash.slice(1).split("?");
+    const before = this.#choices;
     this.view = view;
     this.#choices = new URLSearchParams(query.join("?"));
+    // An address without a place was typed or followed, so what it asks for holds.
+    const isAskedFor = (key) => place == null && this.#choices.has(key);
+    const lasting = LASTING_KEYS.filter((key) => before.has(key) && !isAskedFor(key));
+    for (const key of lasting) this.#choices.set(key, before.get(key));
     this.#onNavigate();
     holdHeight(place?.height);
     scrollTo(0, place?.top ?? 0);
+    if (lasting.length > 0) this.#writeSoon();
   }
 }
 
@@ -105,6 +118,15 @@ function keptChoice(label, key, options, onChange) {
     address.set({ [key]: value === options[0][0] ? null : value });
     onChange();
   });
+}
+
+/** A field for text, which is kept in the address. */
+function keptSearch(label, key, onChange) {
+  const oninput = (event) => {
+    address.set({ [key]: event.target.value || null });
+    onChange();
+  };
+  return el("input", { type: "search", "aria-label": label, value: address.get(key), oninput });
 }
 
 function isOn(key, byDefault = false) {

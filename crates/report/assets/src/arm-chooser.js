@@ -4,8 +4,14 @@ const BEST_FEW = 10;
 /** The opacity of the other arms while some are picked out. */
 const FADED = 0.18;
 
-/** The report without its hidden arms, which stay in `allArms`. Also sets each arm's `picked` and `opacity`. */
-function shownPart(report) {
+/**
+ * The report without its hidden arms, which stay in `allArms`, and with the chosen `measure` and the `axes` of its
+ * curves. Also sets each arm's looks, `picked` and `opacity`.
+ */
+function shownPart(wholeReport) {
+  const measure = chosenMeasure(wholeReport);
+  const report = { ...wholeReport, measure, axes: curveAxes(wholeReport.arms, measure) };
+  setArmLooks(report.arms, chosenAxis(report.axes)?.setting);
   const [hidden, picked] = ["hide", "pick"].map((key) => new Set(address.getAll(key)));
   const arms = report.arms.filter((arm) => !hidden.has(arm.label));
   for (const arm of arms) arm.picked = picked.has(arm.label);
@@ -17,11 +23,11 @@ function shownPart(report) {
   return { ...report, allArms: report.arms, arms, lines, searches: arms.flatMap((arm) => arm.searches) };
 }
 
-function armChooser(arms, onChange) {
+function armChooser(arms, measure, onChange) {
   const labelsOf = (some) => some.map((arm) => arm.label);
-  const accuracy = (arm) => arm.summary.accuracy;
+  const merit = (arm) => meritOf(arm, measure);
   const summary = el("span");
-  const filter = el("input", { type: "search", "aria-label": "Arms whose name has", oninput: describe });
+  const filter = keptSearch("Arms whose name has", "arm-name", describe);
   const matching = () => arms.filter((arm) => arm.label.toLowerCase().includes(filter.value.toLowerCase()));
   const rows = arms.map((arm) => {
     const show = checkbox(armName(arm), true, (on) => change("hide", [arm], !on));
@@ -56,12 +62,12 @@ function armChooser(arms, onChange) {
 
   function reset() {
     filter.value = "";
-    address.set({ pick: null });
+    address.set({ pick: null, "arm-name": null });
     showOnly(arms);
   }
 
   const methods = d3.groups(arms, (arm) => arm.method).map(([, own]) => own);
-  const bestFew = () => d3.sort(matching(), (arm) => -accuracy(arm)).slice(0, BEST_FEW);
+  const bestFew = () => d3.sort(matching(), (arm) => -merit(arm)).slice(0, BEST_FEW);
   const tools = el("div.toolbar", null,
     labelled(filter),
     el("span.group", null,
@@ -71,7 +77,7 @@ function armChooser(arms, onChange) {
     el("span.group", null,
       arms.length > BEST_FEW && quietButton(`Only the best ${BEST_FEW}`, () => showOnly(bestFew())),
       methods.length < arms.length && quietButton("Only the best of each method", () => (
-        showOnly(methods.map((own) => d3.greatest(own, accuracy))))),
+        showOnly(methods.map((own) => d3.greatest(own, merit))))),
       quietButton("Reset", reset)));
   describe();
   return el("section.card.chooser", { "aria-label": "Shown arms" },

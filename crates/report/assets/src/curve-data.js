@@ -1,13 +1,12 @@
-// The lines of accuracy over a swept setting or a cost. Nothing here draws.
+// The lines of a measure over a swept setting or a cost. Nothing here draws.
 //
-// An axis is {key, name, title}, and says where on it things lie, as far as they can:
+// An axis is {key, name, title, measure}, and says where on it things lie, as far as they can:
 // - `ofArm(arm)`: an arm's result;
 // - `ofPaths(atK, k)`: its result with k of its sampled paths;
 // - `ofBudget(entry)`: its result with a smaller budget.
 //
-// A line is {label, arms, points}, and may be an `oracle` or a `level`. A point is {x, accuracy, low, high, about}.
-
-const VOTES = { majority: "majority vote", weighted: "weighted vote", best: "best of k", pass: "pass@k (oracle)" };
+// A line is {label, arms, points}, and may be a `level`, or a vote and then an `oracle`.
+// A point is {x, value, low, high, about}.
 
 /** `branchwise learn` names its arms as if this setting were swept. Round 0 is the untrained model. */
 const ROUND = "round";
@@ -52,7 +51,7 @@ function settingAxis(setting, arms) {
 }
 
 /** The axes on which some line has two points: first that of a learning curve, then those with the most arms on lines. */
-function curveAxes(arms) {
+function curveAxes(arms, measure) {
   const settings = [...new Set(arms.flatMap((arm) => [...arm.swept.keys()]))];
   const axes = [
     costAxis("tokens_distinct", "distinct tokens", "tokens"),
@@ -62,7 +61,7 @@ function curveAxes(arms) {
     { key: "paths", name: "sampled paths", title: "Sampled paths, k", ofPaths: (_, k) => k },
     { key: "budget", name: "budget of iterations", title: "Budget of iterations", ofBudget: (it) => it.iterations },
     costAxis("expansions", "expansions"),
-  ];
+  ].map((axis) => ({ ...axis, measure }));
   const isCurve = ({ points }) => new Set(points.map((point) => point.x)).size > 1;
   const armsOnCurves = (axis) => new Set(curveLines(arms, axis).filter(isCurve).flatMap((line) => line.arms)).size;
   const counts = new Map(axes.map((axis) => [axis, armsOnCurves(axis)]));
@@ -70,11 +69,15 @@ function curveAxes(arms) {
   return d3.sort(usable, (axis) => !axis.isLearning, (axis) => -counts.get(axis));
 }
 
+function chosenAxis(axes) {
+  return axes.find((axis) => axis.key === address.get("x")) ?? axes[0];
+}
+
 /** With `apart`, a swept arm that knows its smaller budgets is a line of its own, not a point on its sweep's. */
 function curveLines(arms, axis, apart = false) {
   if (axis.setting) {
     const isLevel = (arm) => (axis.isLearning ? !roundOf(arm) : arm.swept.size === 0);
-    const levels = arms.filter(isLevel).map(levelLine);
+    const levels = arms.filter(isLevel).map((arm) => levelLine(arm, axis));
     return [...sweepLines(arms.filter((arm) => arm.swept.has(axis.setting)), axis.setting, axis), ...levels];
   }
   const lines = d3.groups(arms, (arm) => arm.method).flatMap(([, own]) => methodLines(own, axis, apart));
@@ -109,51 +112,49 @@ function labelWithout(arm, setting) {
 
 /** Of arms that differ only in how many paths they sample, the largest has the others' curves within its own. */
 function largestPools(arms) {
-  const paths = (arm) => arm.summary.at_k.pass?.length ?? 0;
+  const paths = (arm) => (arm.summary.at_k.score ?? arm.summary.at_k.pass)?.length ?? 0;
   return d3.groups(arms, (arm) => labelWithout(arm, "iterations")).map(([, alike]) => d3.greatest(alike, paths));
 }
 
-function curvePoint(x, accuracy, interval, about) {
-  const [low, high] = interval ?? [accuracy, accuracy];
-  return { x, accuracy, low, high, about };
+function curvePoint(x, estimate, about) {
+  return { x, ...withBounds(estimate), about };
 }
 
-function armPoint(arm, x) {
-  return { ...curvePoint(x, arm.summary.accuracy, arm.summary.interval, arm.label), arm };
+function armPoint(arm, x, measure) {
+  return { ...curvePoint(x, measure.of(arm.summary), arm.label), arm };
 }
 
-function isPlaced({ x, accuracy }) {
-  return x != null && accuracy != null;
+function isPlaced({ x, value }) {
+  return x != null && value != null;
 }
 
 /** A line for each set of arms that differ only in `setting`. */
 function sweepLines(arms, setting, axis) {
   return d3.groups(arms, (arm) => labelWithout(arm, setting)).map(([label, own]) => {
-    const points = own.map((arm) => armPoint(arm, axis.ofArm(arm))).filter(isPlaced);
+    const points = own.map((arm) => armPoint(arm, axis.ofArm(arm), axis.measure)).filter(isPlaced);
     const place = ({ x }) => axis.categories?.indexOf(x) ?? x;
     return { label, arms: own, points: d3.sort(points, place) };
   });
 }
 
 /** An arm outside any sweep, or one with the untrained model, drawn across the whole axis. */
-function levelLine(arm) {
+function levelLine(arm, { measure }) {
   const label = roundOf(arm) === 0 ? `${labelWithout(arm, ROUND)}, untrained` : arm.label;
-  return { label, arms: [arm], points: [armPoint(arm, null)], level: true };
+  const points = [armPoint(arm, null, measure)].filter((point) => point.value != null);
+  return { label, arms: [arm], points, level: true };
 }
 
 function voteLines(arm, axis) {
   const atK = axis.ofPaths && arm.summary.at_k;
-  const line = ([vote, name]) => {
-    const point = (accuracy, at) => (
-      curvePoint(axis.ofPaths(atK, at + 1), accuracy, atK.intervals?.[vote]?.[at], `k = ${at + 1}`));
-    const points = (atK[vote] ?? []).map(point).filter(isPlaced);
-    return { label: `${arm.label}: ${name}`, arms: [arm], points, oracle: vote === "pass" };
+  const line = ({ name, oracle, estimates }) => {
+    const points = estimates.map((estimate, at) => curvePoint(axis.ofPaths(atK, at + 1), estimate, `k = ${at + 1}`));
+    return { label: `${arm.label}: ${name}`, arms: [arm], points: points.filter(isPlaced), isVote: true, oracle };
   };
-  return atK ? Object.entries(VOTES).map(line).filter((it) => it.points.length > 0) : [];
+  return atK ? axis.measure.ofPaths(atK).map(line).filter((it) => it.points.length > 0) : [];
 }
 
 function budgetLine(arm, axis) {
-  const point = (it) => curvePoint(axis.ofBudget(it), it.accuracy, it.interval, plural(it.iterations, "iteration"));
+  const point = (it) => curvePoint(axis.ofBudget(it), axis.measure.of(it), plural(it.iterations, "iteration"));
   const points = ((axis.ofBudget && arm.summary.at_budget) || []).map(point).filter(isPlaced);
   return points.length > 0 ? { label: arm.label, arms: [arm], points } : null;
 }

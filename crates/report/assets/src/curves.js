@@ -1,20 +1,24 @@
-// The figure of accuracy over a swept setting or a cost, with a line for each method.
+// The figure of the measure over a swept setting or a cost, with a line for each method.
 
 /** An axis is logarithmic at first if its largest value is at least this many times its smallest. */
 const LOG_FROM_RATIO = 8;
-/** With more lines, bands hide each other, so they are off at first. */
+/** With more lines, the intervals are off at first. */
 const BANDS_UP_TO = 12;
+/** More bands would run together into one block, so their intervals are drawn as bars. */
+const FILLED_BANDS_UP_TO = 6;
+/** The bars of all lines at one point stand side by side. */
+const PIXELS_BETWEEN_BARS = 3;
+const MOST_BARS_WIDTH = 48;
 const MARKS_PER_LINE = 10;
 
-function curvesFigure({ arms, allArms }) {
-  const axes = curveAxes(allArms);
+function curvesFigure({ arms, allArms, axes, measure }) {
   if (axes.length === 0) return null;
   const axisOptions = axes.map((it) => [it.key, it.name]);
   const [switches, lineList] = [el("span.toolbar"), el("ul.ticks")];
   let curves;
 
   function update() {
-    curves = chosenCurves(arms, allArms, axes.find((it) => it.key === chosen("x", axisOptions)));
+    curves = chosenCurves(arms, allArms, chosenAxis(axes));
   }
 
   /** The switches that apply, and their defaults, depend on the axis. */
@@ -24,7 +28,7 @@ function curvesFigure({ arms, allArms }) {
     fill(switches,
       !axis.categories && keptSwitch("Log axis", "log", logByDefault, redraw),
       keptSwitch("Bands", "bands", bandsByDefault, redraw),
-      keptSwitch("0 to 100%", "whole", false, redraw),
+      measure.isShare && keptSwitch("0 to 100%", "whole", false, redraw),
       canPart && keptSwitch("Smaller budgets of swept arms", "apart", false, changeLines));
     fill(lineList, listed.map(({ label }) => el("li", null,
       checkbox(label, !address.getAll("hide-line").includes(label), (on) => {
@@ -43,10 +47,13 @@ function curvesFigure({ arms, allArms }) {
     showSwitches();
   }
 
+  // The axis decides which arms share a colour, in the other figures too.
+  const over = keptChoice("Over", "x", axisOptions, () => address.refresh());
   const figure = figureCard("Curves", (width) => curvesPlot(curves, width), {
     tools: quietButton("Save CSV", () => saveCurves(curves)),
-    above: el("div.toolbar.options", null, labelled(keptChoice("Over", "x", axisOptions, changeLines)), switches),
+    above: el("div.toolbar.options", null, labelled(over), switches),
     below: keptDetails("Hide lines", "lines", lineList),
+    hasWholeKey: true,
   });
   update();
   showSwitches();
@@ -75,25 +82,12 @@ function chosenCurves(arms, allArms, axis) {
   };
 }
 
-/** A line has the colour of its first arm, unless another took that. Symbols tell lines apart without colour. */
-function withLooks(lines) {
-  const colours = new Map();
-  const isFree = (colour) => ![...colours.values()].includes(colour);
-  for (const line of d3.sort(lines, (it) => it.arms.length)) {
-    if (isFree(line.arms[0].colour)) colours.set(line, line.arms[0].colour);
-  }
-  return lines.map((line, index) => {
-    if (!colours.has(line)) colours.set(line, d3.range(10).map(seriesColour).find(isFree) ?? seriesColour(index));
-    return { ...line, colour: colours.get(line), symbol: d3.symbolsFill[index % d3.symbolsFill.length] };
-  });
-}
-
 function lineStyle({ label, arms, points, colour, symbol, oracle, level }) {
   const control = arms.every((arm) => arm.control);
   return {
     label: control ? `${label} (control)` : label,
     colour,
-    symbol: level ? null : symbol,
+    symbol,
     hollow: control,
     line: oracle ? "dashed" : level ? "dotted" : points.length > 1 ? "solid" : null,
     opacity: d3.max(arms, (arm) => arm.opacity),
@@ -110,23 +104,47 @@ function markedPoints(points, log) {
   return marked;
 }
 
-function lineMarks(line, { log, bands }) {
-  const { points } = line;
+/** `shift` moves the line down, and `ends` are the first and the last x of the axis. */
+function lineMarks(line, shift, { log }, ends) {
   const { colour, symbol, hollow, opacity, line: dashes } = lineStyle(line);
-  const stroke = { stroke: colour, strokeWidth: 1.8, strokeDasharray: DASHES[dashes], opacity };
-  const band = { y1: "low", y2: "high", fill: colour, fillOpacity: 0.12 * opacity, className: "band" };
-  if (line.level) {
-    return { band: bands && Plot.rect(points, band), line: Plot.ruleY(points, { y: "accuracy", ...stroke }) };
-  }
-  const whisker = { x: "x", y1: "low", y2: "high", stroke: colour, opacity: 0.6 * opacity, className: "band" };
-  const fill = hollow ? "var(--card)" : colour;
-  return {
-    band: bands && (points.length > 1 ? Plot.areaY(points, { x: "x", ...band }) : Plot.ruleX(points, whisker)),
-    line: [
-      Plot.line(points, { x: "x", y: "accuracy", className: "curve", ...stroke }),
-      Plot.dot(markedPoints(points, log), { x: "x", y: "accuracy", r: 3.2, symbol, stroke: colour, fill, opacity }),
-    ],
+  const stroke = { y: "value", dy: shift, stroke: colour, strokeWidth: 1.8, strokeDasharray: DASHES[dashes], opacity };
+  const dot = { x: "x", y: "value", dy: shift, r: 3.2, symbol, stroke: colour, opacity };
+  return [
+    line.level ? Plot.ruleY(line.points, stroke) : Plot.line(line.points, { x: "x", className: "curve", ...stroke }),
+    Plot.dot(dottedPoints(line, log, ends), { ...dot, fill: hollow ? "var(--card)" : colour }),
+  ];
+}
+
+function dottedPoints({ points, level }, log, ends) {
+  return level ? points.map((point) => ({ ...point, x: ends.at(-1) })) : markedPoints(points, log);
+}
+
+/** The intervals of the lines that are not faded: as bands if they are few, and otherwise as bars. */
+function intervalMarks(lines, { log }, ends) {
+  const clear = lines.filter((line) => lineStyle(line).opacity === 1);
+  const asBars = clear.length > FILLED_BANDS_UP_TO;
+  const width = asBars ? Math.min(MOST_BARS_WIDTH, PIXELS_BETWEEN_BARS * (clear.length - 1)) : 0;
+  const marks = clear.map((line, index) => {
+    const bounds = { y1: "low", y2: "high", className: "band" };
+    const band = { ...bounds, fill: line.colour, fillOpacity: 0.12 };
+    if (!asBars && line.level) return Plot.rect(line.points, band);
+    if (!asBars && line.points.length > 1) return Plot.areaY(line.points, { x: "x", ...band });
+    const dx = asBars ? width * (index / (clear.length - 1) - 0.5) : 0;
+    return Plot.ruleX(dottedPoints(line, log, ends), { ...bounds, x: "x", dx, stroke: line.colour, opacity: 0.6 });
+  });
+  const look = asBars
+    ? { colour: "var(--muted)", symbol: BAR_SYMBOL }
+    : { colour: "var(--line)", symbol: d3.symbolSquare };
+  return { marks, width, key: { label: "95% interval", ...look }, name: asBars ? "Bars" : "Bands" };
+}
+
+function lineShifts(lines, { axis, log }, ends, domain) {
+  const place = (x) => axis.categories?.indexOf(x) ?? (log ? Math.log(x) : x);
+  const traceOf = ({ points, level }) => {
+    const corners = level ? ends.map((x) => ({ ...points[0], x })) : points;
+    return d3.sort(corners.map(({ x, value }) => ({ x: place(x), y: value })), (corner) => corner.x);
   };
+  return shiftsApart(lines.map(traceOf), domain);
 }
 
 function curveScale({ axis, log }, xs, width) {
@@ -151,44 +169,46 @@ function logTicks([low, high], axis, most) {
 }
 
 function curvesPlot(curves, width) {
-  const { axis: over, log, bands } = curves;
+  const { axis: over, log } = curves;
+  const { measure } = over;
   const fitsAxis = (point) => !log || point.x == null || point.x > 0;
   const lines = curves.lines.map((line) => ({ ...line, points: line.points.filter(fitsAxis) }));
   const points = lines.flatMap((line) => line.points.map((point) => ({ ...point, line })));
   const placed = points.filter((point) => point.x != null);
-  const heights = points.flatMap((point) => (bands ? [point.low, point.high] : point.accuracy));
-  const [low, high] = isOn("whole") || points.length === 0 ? [0, 1] : d3.extent(heights);
-  const marks = d3.sort(lines, (line) => lineStyle(line).opacity).map((line) => lineMarks(line, curves));
-  const title = (it) => `${it.line.label}\n${it.about}\n${formatShare(it.accuracy)} `
-    + `(${formatShare(it.low)} to ${formatShare(it.high)})`
-    + (over.isCost ? `\n${formatLarge(it.x)} ${over.name}` : "");
-  const bandKey = { label: "95% interval", colour: "var(--line)", symbol: d3.symbolSquare };
   const label = log ? `${over.title} (log scale)` : over.title;
   const x = xAxis(label, curveScale(curves, placed.map((point) => point.x), width));
+  const ends = [x.domain[0], x.domain.at(-1)];
+  const hasIntervals = curves.bands && points.some((point) => point.low < point.high);
+  const intervals = hasIntervals ? intervalMarks(lines, curves, ends) : null;
+  const scale = measure.closeScale(intervals ? boundsIn(points) : points.map((point) => point.value));
+  const shifts = lineShifts(lines, curves, ends, scale.domain);
+  const inset = 6 + (d3.max(shifts, Math.abs) ?? 0);
+  const y = axis(sentenceCase(measure.name), { ...scale, ticks: 6, inset, labelAnchor: "center" });
+  const fadedFirst = d3.sort(d3.range(lines.length), (at) => lineStyle(lines[at]).opacity);
+  const title = (point) => `${point.line.label}\n${point.about}\n${formatEstimate(point, measure.format)}`
+    + (over.isCost ? `\n${formatLarge(point.x)} ${over.name}` : "");
   return {
     height: Math.max(280, Math.min(420, 0.6 * width)),
     marginTop: 10,
-    marginLeft: 62,
-    x,
-    y: axis("Accuracy", {
-      domain: [Math.max(0, low - 0.01), Math.min(1, high + 0.01)], ticks: 6, tickFormat: d3.format(".1~%"), inset: 6,
-      labelAnchor: "center",
-    }),
+    marginLeft: roomFor(tickTexts(y), 46) + 16,
+    x: { ...x, inset: Math.max(x.inset ?? 0, (intervals?.width ?? 0) / 2) },
+    y,
     marks: [
       // Left to itself, a log scale names only some of its ticks.
       log ? Plot.axisX({ ...x, inset: 0, text: formatTick }) : null,
-      marks.map((it) => it.band || null),
-      marks.map((it) => it.line),
-      Plot.tip(placed, Plot.pointer({ x: "x", y: "accuracy", title })),
+      intervals?.marks,
+      fadedFirst.map((at) => lineMarks(lines[at], shifts[at], curves, ends)),
+      Plot.tip(placed, Plot.pointer({ x: "x", y: "value", title })),
     ],
-    legend: [...lines.map(lineStyle), ...(bands ? [bandKey] : [])],
-    caption: curvesCaption(curves, d3.sum(curves.lines, (line) => line.points.length) - points.length),
+    legend: [...lines.map(lineStyle), ...(intervals ? [intervals.key] : [])],
+    caption: curvesCaption(curves, intervals, d3.sum(curves.lines, (line) => line.points.length) - points.length),
+    footnote: shifts.some((shift) => shift !== 0) && COINCIDING_NOTE,
   };
 }
 
-function curvesCaption({ axis, lines, bands, absent }, pointsAtZero) {
+function curvesCaption({ axis, lines, absent }, intervals, pointsAtZero) {
   return [
-    bands && "Bands are 95% intervals, with the problem as the unit.",
+    intervals && `${intervals.name} are 95% intervals, with the ${axis.measure.intervalUnit} as the unit.`,
     lines.some((line) => line.oracle) && "The dashed pass@k is an oracle: it counts a problem as solved if any of k "
       + "paths is right, which takes the answer key.",
     lines.some((line) => line.level) && (axis.isLearning
@@ -201,6 +221,6 @@ function curvesCaption({ axis, lines, bands, absent }, pointsAtZero) {
 }
 
 function saveCurves({ axis, lines }) {
-  const rows = lines.flatMap(({ label, points }) => points.map((it) => [label, it.x, it.accuracy, it.low, it.high]));
-  saveCsv("Curves", [["line", axis.setting ?? axis.name, "accuracy", "low", "high"], ...rows]);
+  const rows = lines.flatMap(({ label, points }) => points.map((it) => [label, it.x, it.value, it.low, it.high]));
+  saveCsv("Curves", [["line", axis.setting ?? axis.name, axis.measure.name, "low", "high"], ...rows]);
 }

@@ -1,28 +1,25 @@
 // The embedded data, arranged for the views.
 
-function seriesColour(index) {
-  return `var(--series-${index % 10})`;
-}
-
 /** The width of an arm's label in a table, in pixels of the plots' font. */
 const SHORT_LABEL_WIDTH = 260;
 
 /**
- * The page's data, with four lists added:
+ * The page's data, with five lists added:
  * - `arms`, those of all runs;
  * - `searches`, a {run, arm, row, index, problem, line} for every row;
- * - `lines`, a {problem, seed, searches by arm} for every problem and seed;
- * - `clashes`, the groups of problems that share a name and nothing else.
+ * - `lines`, a {problem, seedPlace, searches by arm} for every problem and seed, or seeds that are paired;
+ * - `clashes`, the groups of problems that share a name and nothing else;
+ * - `measures`, what the arms can be compared by.
  */
 function readReport(data) {
   const arms = data.runs.flatMap((run) => armsOf(run, data.runs.length > 1));
   const shortLabels = distinctLabels(arms.map((arm) => arm.label), SHORT_LABEL_WIDTH);
   arms.forEach((arm, index) => {
-    Object.assign(arm, { index, colour: seriesColour(index), shortLabel: shortLabels.get(arm.label) });
+    Object.assign(arm, { index, shortLabel: shortLabels.get(arm.label) });
   });
   const searches = arms.flatMap((arm) => arm.searches);
   const clashes = matchProblems(searches);
-  return { ...data, arms, searches, clashes, lines: linesOf(searches, data.runs) };
+  return { ...data, arms, searches, clashes, lines: linesOf(searches, data.runs), measures: measuresOf(arms) };
 }
 
 /** An arm's `label` is unique in the report. The arms of one sweep share a `method`, and differ in what is `swept`. */
@@ -52,20 +49,23 @@ function armsOf(run, amongSeveralRuns) {
 /** Stands in for the summary of results that were drawn from Python. */
 function countRows(rows) {
   const solved = d3.sum(rows, (row) => row.solved);
-  return { problems: rows.length, solved, errors: d3.sum(rows, isError), accuracy: solved / rows.length };
+  const score = d3.mean(rows, (row) => row.score);
+  return { problems: rows.length, solved, errors: d3.sum(rows, isError), accuracy: solved / rows.length, score };
 }
 
 function linesOf(searches, runs) {
   const lines = [];
   const byKey = new Map();
+  const seedPlaces = pairSeeds(runs);
   for (const search of searches) {
-    const { problem, row: { seed } } = search;
-    const key = `${seed} ${problem.name}`;
+    const { run, problem, row } = search;
+    const seedPlace = seedPlaces.get(run).get(row.seed);
+    const key = `${seedPlace} ${problem.name}`;
     if (!byKey.has(key)) byKey.set(key, []);
     // Problems from Python may share a name, and then get a line each.
     search.line = byKey.get(key).find((line) => line.problem === problem && !line.searches.has(search.arm));
     if (!search.line) {
-      search.line = { problem, seed, searches: new Map() };
+      search.line = { problem, seedPlace, searches: new Map() };
       byKey.get(key).push(search.line);
       lines.push(search.line);
     }
@@ -73,7 +73,21 @@ function linesOf(searches, runs) {
   }
   const listed = new Set(runs.flatMap((run) => run.info.problems ?? []));
   const places = new Map([...listed].map((name, place) => [name, place]));
-  return d3.sort(lines, (line) => places.get(line.problem.name) ?? places.size, (line) => line.seed);
+  return d3.sort(lines, (line) => places.get(line.problem.name) ?? places.size, (line) => line.seedPlace);
+}
+
+/** A line's seed, or as in "0, 1" those that it pairs. */
+function seedsOf(line) {
+  const seeds = [...new Set(rowsOf(line).map((row) => row.seed))];
+  return seeds.length === 1 ? seeds[0] : seeds.join(", ");
+}
+
+function hasSeveralSeeds(lines) {
+  return new Set(lines.flatMap(rowsOf).map((row) => row.seed)).size > 1;
+}
+
+function rowsOf(line) {
+  return [...line.searches.values()].map((search) => search.row);
 }
 
 function isError(row) {

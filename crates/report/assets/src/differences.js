@@ -1,71 +1,84 @@
 // Paired differences between the arms of a run: the best against the rest, and a table of all pairs.
 
-/** A run's differences, each with its `arm` and the arm that it is `against`. */
-function pairsOf(run, allArms) {
+/** A run's differences, each an estimate with its `arm` and the arm that it is `against`. */
+function pairsOf(run, { allArms, measure }) {
   const byName = new Map(allArms.filter((arm) => arm.run === run).map((arm) => [arm.name, arm]));
-  const link = (pair) => ({ ...pair, arm: byName.get(pair.arm), against: byName.get(pair.against) });
-  return (run.summary.differences ?? []).map(link).filter((pair) => pair.arm && pair.against);
+  const link = (pair) => ({ ...measure.ofPair(pair), arm: byName.get(pair.arm), against: byName.get(pair.against) });
+  return (run.summary.differences ?? []).map(link).filter((pair) => pair.arm && pair.against && pair.value != null);
 }
 
-function reversedPair({ arm, against, difference, interval: [low, high] }) {
-  return { arm: against, against: arm, difference: -difference, interval: [-high, -low] };
+function reversedPair({ arm, against, value, interval }) {
+  return { arm: against, against: arm, value: -value, interval: interval?.map((bound) => -bound).reverse() };
 }
 
 /**
  * Each shown arm against the best of them, nearest first. A run of over 50 arms has only the pairs with its own best
- * arm, so that one stays the measure even when it is hidden.
+ * arm, so that one stays the reference even when it is hidden.
  */
-function againstBest(run, { arms, allArms }) {
-  const shown = new Set(arms.filter((arm) => arm.run === run));
-  const pairs = pairsOf(run, allArms).flatMap((pair) => [pair, reversedPair(pair)]).filter((it) => shown.has(it.arm));
+function againstBest(run, report) {
+  const { arms, allArms, measure } = report;
+  const shown = new Set(arms.filter((arm) => arm.run === run && measure.of(arm.summary).value != null));
+  const pairs = pairsOf(run, report).flatMap((pair) => [pair, reversedPair(pair)]).filter((it) => shown.has(it.arm));
   const against = d3.group(pairs, (pair) => pair.against);
   const meetsAll = (arm) => against.get(arm)?.length === shown.size - shown.has(arm);
-  const bestOf = (some) => d3.greatest(some.filter(meetsAll), (arm) => arm.summary.accuracy);
+  const bestOf = (some) => d3.greatest(some.filter(meetsAll), (arm) => meritOf(arm, measure));
   const best = bestOf([...shown]) ?? bestOf(allArms);
-  return shown.size > 1 && best ? d3.sort(against.get(best), (pair) => -pair.difference) : [];
+  return shown.size > 1 && best ? d3.sort(against.get(best), (pair) => -pair.value) : [];
 }
 
 function bestFigure(run, report) {
-  const points = againstBest(run, report).map(({ arm, against, difference, interval: [low, high] }) => {
-    const title = `${arm.label}\n${formatPoints(difference)} (${formatPoints(low)} to ${formatPoints(high)})`;
-    return { arm, against, label: arm.label, difference, low, high, title };
-  });
+  const { measure } = report;
+  const points = againstBest(run, report).map((pair) => ({ ...pair, ...withBounds(pair), label: pair.arm.label }));
   if (points.length === 0) return null;
   const best = points[0].against;
-  const ticks = { inset: 6, tickFormat: (share) => d3.format("~g")(100 * share) };
-  const text = (point) => formatPoints(point.difference);
+  const ticks = { inset: 6, tickFormat: measure.formatDifferenceTick };
+  const text = (point) => measure.formatDifference(point.value);
+  const tip = (point) => `${point.label}\n${formatEstimate(point, measure.formatDifference)}`;
+  const marginRight = roomFor(points.map(text), 52);
+  const hasIntervals = points.some((point) => point.interval);
   const title = report.runs.length > 1 ? `The best against the rest: ${run.name}` : "The best against the rest";
   return figureCard(title, (width, saving) => ({
     ...namedRows(points.map((point) => point.label), width, { saving }),
-    marginRight: 52,
-    x: xAxis("Points of accuracy from the best", { ...ticks, ticks: width < 480 ? 2 : 5 }),
+    marginRight,
+    x: xAxis(`${sentenceCase(measure.differenceUnit)} from the best`, { ...ticks, ticks: width < 480 ? 2 : 5 }),
     marks: [
       Plot.ruleX([0], { stroke: best.colour, strokeDasharray: "4 3", strokeWidth: 1.5 }),
       armIntervals(points, Plot.ruleY, { y: "label", x1: "low", x2: "high" }),
-      armDots(points, { y: "label", x: "difference", title: "title" }),
-      Plot.text(points, { y: "label", text, frameAnchor: "right", dx: 48 }),
+      armDots(points, { y: "label", x: "value", title: tip }),
+      Plot.text(points, { y: "label", text, frameAnchor: "right", dx: marginRight - 4 }),
     ],
     legend: [
       { label: `best: ${best.label}`, colour: best.colour, line: "dashed", symbol: null },
-      ...markLegend(points.map((point) => point.arm), "paired 95% interval"),
+      ...markLegend(points.map((point) => point.arm), hasIntervals && "paired 95% interval"),
     ],
-    caption: `The best arm solved ${formatShare(best.summary.accuracy)}. An arm whose interval crosses zero cannot be `
-      + "told from it. The best was chosen on these same results, which flatters it.",
+    caption: [
+      `The best arm ${measure.reached} ${measure.format(meritOf(best, measure))}.`,
+      hasIntervals ? "An arm whose interval crosses zero cannot be told from it." : NO_INTERVALS,
+      "The best was chosen on these same results, which flatters it.",
+    ].join(" "),
   }));
 }
 
-function differencesCard({ runs, arms, allArms }) {
+function excludesZero({ interval }) {
+  if (!interval) return null;
+  const [low, high] = interval;
+  return low > 0 || high < 0 ? "yes" : "no";
+}
+
+function differencesCard(report) {
+  const { runs, arms, measure } = report;
   const shown = new Set(arms);
-  const pairs = runs.flatMap((run) => pairsOf(run, allArms)).filter((it) => shown.has(it.arm) && shown.has(it.against));
+  const pairs = runs.flatMap((run) => pairsOf(run, report)).filter((it) => shown.has(it.arm) && shown.has(it.against));
   const side = (name) => ({ name, value: (pair) => pair[name].label, show: (_, pair) => armName(pair[name]) });
   const columns = [
     side("arm"),
     side("against"),
-    numberColumn("difference", (pair) => pair.difference, formatPoints),
-    intervalColumn("95% interval", (pair) => pair.interval, formatPoints),
-    { name: "excludes zero", value: ({ interval: [low, high] }) => (low > 0 || high < 0 ? "yes" : "no") },
+    numberColumn("difference", (pair) => pair.value, measure.formatDifference),
+    intervalColumn("95% interval", (pair) => pair.interval, measure.formatDifference),
+    { name: "excludes zero", value: excludesZero },
   ];
-  const caption = "In points of accuracy, between arms of one run on the same problems. The intervals are not "
+  const caption = `In ${measure.differenceUnit}, between arms of one run on the same problems. The intervals are not `
     + "corrected for the number of pairs.";
-  return pairs.length > 0 && tableCard("Differences", columns, pairs, { caption });
+  const inLatex = columns.map((column) => column.name);
+  return pairs.length > 0 && tableCard("Differences", columns, pairs, { caption, inLatex });
 }

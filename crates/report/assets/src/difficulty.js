@@ -1,7 +1,7 @@
-// Accuracy by the difficulty of the problems.
+// The arms' results by the difficulty of the problems.
 
-/** The task's own measure if all runs share one that tells problems apart, and otherwise how often each was failed. */
-function difficultyMeasure({ runs, allArms }) {
+/** The task's own measure if all runs share one that tells problems apart, and otherwise how the arms did on each. */
+function difficultyRating({ runs, allArms, measure }) {
   const searches = allArms.flatMap((arm) => arm.searches);
   const names = new Set(runs.map((run) => run.info.difficulty?.name));
   const values = new Set(searches.map(statedDifficulty).filter((value) => value != null));
@@ -10,26 +10,31 @@ function difficultyMeasure({ runs, allArms }) {
     return { name: sentenceCase(name), of: statedDifficulty, show: formatNumber, mostGroups: 10 };
   }
   const ended = searches.filter(({ row }) => !isError(row));
-  const failed = d3.rollup(ended, (own) => d3.mean(own, ({ row }) => Number(!row.solved)), (it) => it.problem);
+  const means = d3.rollup(ended, (own) => d3.mean(own, ({ row }) => measure.ofRow(row)), (it) => it.problem);
   const reason = names.size > 1 ? "The runs have no measure of difficulty in common"
     : values.size === 1 ? `All problems are alike in ${name}` : "The task has no measure of difficulty";
-  return {
-    name: "Share of searches that failed",
-    of: ({ problem }) => failed.get(problem),
-    show: d3.format(".0%"),
-    mostGroups: 5,
-    caption: `${reason}, so the share of searches that failed a problem stands in. It comes from these same results.`,
-  };
+  const standIn = (what) => `${reason}, so ${what} stands in. It comes from these same results.`;
+  if (measure.isShare) {
+    const caption = standIn("the share of searches that failed a problem");
+    const of = ({ problem }) => (means.has(problem) ? 1 - means.get(problem) : null);
+    return { name: "Share of searches that failed", of, show: d3.format(".0%"), mostGroups: 5, caption };
+  }
+  const ranked = d3.sort([...means.values()].filter((mean) => mean != null));
+  const rankOf = (mean) => (mean == null ? null : 1 + ranked.length - d3.bisectRight(ranked, mean));
+  const ranks = new Map([...means].map(([problem, mean]) => [problem, rankOf(mean)]));
+  const caption = standIn("a problem's rank by its mean score, from the highest,");
+  const of = ({ problem }) => ranks.get(problem);
+  return { name: "Rank by mean score", of, show: formatNumber, mostGroups: 5, caption };
 }
 
 /** Groups of neighbouring difficulties, each {label, problems, searches}. They are the same at every width. */
-function difficultyGroups(searches, measure) {
-  const rated = searches.filter((search) => measure.of(search) != null);
-  const values = d3.sort(new Set(rated.map(measure.of)));
-  const rank = (search) => d3.bisectLeft(values, measure.of(search));
-  const groupOf = (search) => Math.floor((rank(search) * measure.mostGroups) / values.length);
+function difficultyGroups(searches, rating) {
+  const rated = searches.filter((search) => rating.of(search) != null);
+  const values = d3.sort(new Set(rated.map(rating.of)));
+  const rank = (search) => d3.bisectLeft(values, rating.of(search));
+  const groupOf = (search) => Math.floor((rank(search) * rating.mostGroups) / values.length);
   return d3.sort(d3.groups(rated, groupOf), ([place]) => place).map(([, members]) => {
-    const bounds = new Set(d3.extent(members, measure.of).map(measure.show));
+    const bounds = new Set(d3.extent(members, rating.of).map(rating.show));
     const problems = new Set(members.map((search) => search.problem)).size;
     return { label: [...bounds].join("–"), problems, searches: members };
   });
@@ -48,24 +53,34 @@ function difficultyTicks(groups, width) {
 }
 
 function difficultyFigure(report) {
-  const measure = difficultyMeasure(report);
-  const groups = difficultyGroups(report.searches, measure);
+  const { measure } = report;
+  const rating = difficultyRating(report);
+  const groups = difficultyGroups(report.searches, rating);
+  if (!measure.isShare && groups.length < 2) return null;
   const points = groups.flatMap(({ searches }, x) => d3.groups(searches, (it) => it.arm).map(([arm, own]) => {
-    const solved = d3.sum(own, ({ row }) => row.solved);
-    return { arm, x, y: solved / own.length, title: `${arm.label}\n${solved} of ${own.length}` };
-  }));
-  return figureCard("Accuracy by difficulty", (width) => {
+    const rows = own.map((search) => search.row);
+    const y = d3.mean(rows, measure.ofRow);
+    return { arm, x, y, title: `${arm.label}\n${measure.format(y)}: ${measure.describe(rows)}` };
+  })).filter((point) => point.y != null);
+  const upwards = measureUpwards(measure, points.map((point) => point.y));
+  const byArm = d3.groups(points, (point) => point.arm);
+  const shifts = shiftsApart(byArm.map(([, own]) => own), upwards.y.domain);
+  const farthest = d3.max(shifts, Math.abs) ?? 0;
+  const marksOf = ([arm, own], at) => {
+    const place = { x: "x", y: "y", dy: shifts[at] };
+    return [armLine(arm, own, place), armDots(own, { ...place, r: 3.5, tip: false })];
+  };
+  return figureCard(`${sentenceCase(measure.name)} by difficulty`, (width) => {
     const ticks = difficultyTicks(groups, width);
     return {
+      ...upwards,
       marginBottom: ticks.labelOffset + 4,
-      x: xAxis(`${measure.name} (problems)`, { ...ticks, domain: [-0.4, groups.length - 0.6], nice: false }),
-      y: solvedAxis(),
-      marks: [
-        d3.groups(points, (point) => point.arm).map(([arm, own]) => armLine(arm, own, { x: "x", y: "y" })),
-        armDots(points, { x: "x", y: "y", r: 3.5, title: "title" }),
-      ],
+      x: xAxis(`${rating.name} (problems)`, { ...ticks, domain: [-0.4, groups.length - 0.6], nice: false }),
+      y: { ...upwards.y, insetTop: farthest, insetBottom: 8 + farthest },
+      marks: [byArm.map(marksOf), Plot.tip(points, Plot.pointer({ x: "x", y: "y", title: "title" }))],
       legend: armLegend(report.arms),
-      caption: `In brackets is the number of problems. ${measure.caption ?? ""}`,
+      caption: `In brackets is the number of problems. ${rating.caption ?? ""}`,
+      footnote: farthest > 0 && COINCIDING_NOTE,
     };
   });
 }

@@ -17,40 +17,59 @@ function leftOutNotice(run, subject) {
     el("code", null, "branchwise report DIR --max-size 200MB"));
 }
 
+/** What stays the same of a search from one reading of a live run to the next, unless the search was made again. */
+function searchIdentity(search) {
+  return JSON.stringify([treeAddress(search), search.row, search.index in search.run.trees]);
+}
+
 /**
- * Gives {update()}, which shows the search that the address names and gives the view's element.
- * The pickers stay in place, so that they keep the keyboard's focus.
+ * Gives {update(report)}, which shows the search that the address names and gives the view's element.
+ * The pickers stay in place, so that they keep the keyboard's focus, and a tree stays as it is over new data.
  */
-function explorerView(report, openTree) {
-  const [verdict, body] = [el("div"), el("div.stack")];
+function explorerView(openTree) {
+  const verdict = el("div");
+  const body = el("div.stack");
+  const pickers = el("span.toolbar");
   const unknown = notice("The search that this address names is not in this report. Here is another.");
-  const severalSeeds = report.lines.some((line) => line.seed !== report.lines[0].seed);
-  const lineName = ({ problem, seed }) => (severalSeeds ? `${problem.label}, seed ${seed}` : problem.label);
+  const element = el("div.stack", null, unknown, el("div.toolbar", null, pickers, verdict), body);
+  let report;
+  let problem;
+  let arm;
   /** The search on show, and the node and the iteration as the address has them. */
   let current = {};
-  const problem = choice("Problem", report.lines.map((line) => [line, lineName(line)]), null, ({ searches }) => (
-    openTree(searches.get(current.search.arm) ?? [...searches.values()][0])));
-  const arm = choice("Arm", report.arms.map((it) => [it, it.shortLabel]), null, (it) => (
-    openTree(current.search.line.searches.get(it))));
-  const pickers = report.searches.length > 1 && [problem, arm].map(labelled);
-  const element = el("div.stack", null, unknown, el("div.toolbar", null, pickers, verdict), body);
 
-  function update() {
+  function offer(newReport) {
+    report = newReport;
+    const severalSeeds = hasSeveralSeeds(report.lines);
+    const lineName = (line) => (severalSeeds ? `${line.problem.label}, seed ${seedsOf(line)}` : line.problem.label);
+    problem = choice("Problem", report.lines.map((line) => [line, lineName(line)]), null, ({ searches }) => (
+      openTree(searches.get(current.search.arm) ?? [...searches.values()][0])));
+    arm = choice("Arm", report.arms.map((it) => [it, it.shortLabel]), null, (it) => (
+      openTree(current.search.line.searches.get(it))));
+    fill(pickers, [problem, arm].map(labelled));
+    pickers.hidden = report.searches.length === 1;
+  }
+
+  function update(newReport) {
+    if (newReport !== report) offer(newReport);
     const named = addressedSearch(report);
+    const search = named ?? showcase(report);
     const [node, iteration] = ["node", "iteration"].map((key) => (named ? addressedIndex(key) : null));
-    const next = { search: named ?? showcase(report), node, iteration };
+    const next = { identity: searchIdentity(search), node, iteration };
     unknown.hidden = named != null || !addressNamesSearch();
-    if (!addressNamesSearch()) address.set(treeAddress(next.search));
-    if (Object.keys(next).some((key) => next[key] !== current[key])) show(next);
+    if (!addressNamesSearch()) address.set(treeAddress(search));
+    problem.selectedIndex = report.lines.indexOf(search.line);
+    arm.selectedIndex = search.arm.index;
+    report.arms.forEach((it) => (arm.options[it.index].disabled = !search.line.searches.has(it)));
+    fill(verdict, searchFacts(search.row, chosenMeasure(report)));
+    if (Object.keys(next).every((key) => next[key] === current[key])) current.search = search;
+    else show({ ...next, search });
     return element;
   }
 
   async function show(place) {
     current = place;
     const { search } = place;
-    [problem.selectedIndex, arm.selectedIndex] = [report.lines.indexOf(search.line), search.arm.index];
-    report.arms.forEach((it) => (arm.options[it.index].disabled = !search.line.searches.has(it)));
-    fill(verdict, searchFacts(search.row));
     fill(body);
     const onMove = (node, iteration) => {
       Object.assign(place, { node, iteration });
@@ -64,7 +83,7 @@ function explorerView(report, openTree) {
   return { update };
 }
 
-function searchFacts(row) {
+function searchFacts(row, measure) {
   const parts = [
     `stop: ${words(row.stop)}`,
     plural(row.iterations, "iteration"),
@@ -72,7 +91,7 @@ function searchFacts(row) {
     row.tokens_distinct > 0 && plural(row.tokens_distinct, "token"),
     row.seconds > 0 && `${formatNumber(row.seconds)} s`,
   ];
-  return [verdictBadge(row, "span"), " ", el("span.muted", null, parts.filter(Boolean).join(" · "))];
+  return [outcomeBadge(row, measure, "span"), " ", el("span.muted", null, parts.filter(Boolean).join(" · "))];
 }
 
 async function searchBody(place, onMove) {
@@ -156,9 +175,14 @@ function answerCard({ plan, answer, reward }, stored) {
 function candidatesCard({ candidates = [] }, select) {
   const end = ({ path }) => path.at(-1) ?? 0;
   const link = (id) => el("button.quiet", { onclick: () => select(id) }, `node ${id}`);
+  const scoreNames = [...new Set(candidates.flatMap((candidate) => Object.keys(candidate.scores ?? {})))];
+  const scoreColumn = (name) => (
+    numberColumn(words(name), ({ scores }) => scores?.[name], (score) => formatDigits(score, MOST_SCORE_DIGITS)));
+  const hasVerdicts = scoreNames.length === 0 || candidates.some((candidate) => candidate.right);
   const columns = [
     { name: "ends at", value: end, show: link },
-    { name: "right", value: (it) => (it.right ? "yes" : "no") },
+    ...(hasVerdicts ? [{ name: "right", value: (it) => (it.right ? "yes" : "no") }] : []),
+    ...d3.sort(scoreNames, (name) => name !== "score").map(scoreColumn),
     { name: "answer", value: (it) => it.answer },
     numberColumn("return", (it) => it.reward, formatScore),
     numberColumn("votes", (it) => it.votes),

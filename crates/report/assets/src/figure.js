@@ -6,28 +6,34 @@ const SAVED_PLOT_WIDTH = 420;
 const LEGEND_ENTRIES_UNLESS_ENLARGED = 12;
 
 /**
- * `describe(width, saving)` gives Observable Plot's options, and besides them a `caption` and a `legend`.
+ * `describe(width, saving)` gives Observable Plot's options, and besides them a `caption`, a `legend`, and a
+ * `footnote`, which ends the caption and is saved with the figure.
  * `tools` go in the card's header, and `above` and `below` around the plot. The card has a method `redraw()`.
  */
-function figureCard(title, describe, { tools, above, below } = {}) {
+function figureCard(title, describe, { tools, above, below, hasWholeKey } = {}) {
   const [holder, captionHolder] = [el("div.plot"), el("p.note")];
   const isEnlarged = () => address.getAll("enlarge").includes(slug(title));
+  let drawnWidth;
 
   function redraw() {
     const width = holder.clientWidth;
     if (width === 0) return;
+    drawnWidth = width;
     const options = describe(width, false);
     if (isEnlarged() && !options.hasRows) options.height = Math.max(420, Math.min(0.6 * width, innerHeight - 220));
-    if (!isEnlarged()) options.legend &&= briefLegend(options.legend, LEGEND_ENTRIES_UNLESS_ENLARGED);
+    if (!isEnlarged() && options.legend?.length > LEGEND_ENTRIES_UNLESS_ENLARGED) {
+      if (hasWholeKey) options.legendLabelWidth = Math.max(SHORT_LABEL_WIDTH, width / 3 - 2 * LEGEND_MARK_WIDTH);
+      else options.legend = briefLegend(options.legend, LEGEND_ENTRIES_UNLESS_ENLARGED);
+    }
     fill(holder, drawFigure(title, { width, ...options }));
-    fill(captionHolder, options.caption);
+    fill(captionHolder, [options.caption, options.footnote].filter(Boolean).join(" "));
   }
 
   function save() {
     const options = { width: SAVED_WIDTH, ...describe(SAVED_WIDTH, true) };
     const longest = d3.max(options.legend ?? [], (entry) => textWidth(entry.label)) ?? 0;
     options.width = Math.max(options.width, Math.ceil(longest) + LEGEND_MARK_WIDTH);
-    saveSvg(title, drawFigure(title, options));
+    saveSvg(title, drawFigure(title, options), options.footnote);
   }
 
   function showSize() {
@@ -43,16 +49,17 @@ function figureCard(title, describe, { tools, above, below } = {}) {
   });
   const buttons = el("span.group", null, tools, enlarge, quietButton("Save SVG", save));
   const element = card(title, buttons, above, holder, captionHolder, below);
+  element.classList.add("figure");
   showSize();
-  onWidth(holder, redraw);
+  onWidth(holder, () => holder.clientWidth !== drawnWidth && redraw());
   return Object.assign(element, { redraw });
 }
 
-function drawFigure(title, { legend, caption, hasRows, ...options }) {
+function drawFigure(title, { legend, legendLabelWidth, caption, footnote, hasRows, ...options }) {
   const defaults = { height: 280, marginTop: 28, marginRight: 20, marginBottom: 42, marginLeft: 46 };
   const identity = { color: { type: "identity" }, symbol: { type: "identity" }, opacity: { type: "identity" } };
   const svg = Plot.plot({ ...defaults, ...identity, ariaLabel: title, ...options });
-  if (legend?.length > 0) addLegend(svg, legend);
+  if (legend?.length > 0) addLegend(svg, legend, legendLabelWidth);
   return svg;
 }
 
@@ -77,6 +84,15 @@ function axis(label, options) {
 
 function xAxis(label, options) {
   return axis(label, { labelAnchor: "center", labelOffset: 36, ...options });
+}
+
+function tickTexts({ domain, ticks, tickFormat }) {
+  return d3.scaleLinear().domain(domain).nice(ticks).ticks(ticks).map((tick) => tickFormat(tick));
+}
+
+/** A margin that holds these texts, and is at least `least` pixels wide. */
+function roomFor(texts, least) {
+  return Math.max(least, Math.ceil(d3.max(texts, textWidth) ?? 0) + 12);
 }
 
 const SHARES = { domain: [0, 1], ticks: 5, tickFormat: d3.format(".0%") };

@@ -9,6 +9,14 @@ function formatNumber(value) {
   return d3.format(Math.abs(value) >= 100 ? ",.0f" : Math.abs(value) < 1e-4 ? ".2~g" : ".3~r")(value);
 }
 
+/** To so many significant digits, but with all before the point. Very large and very small values get an exponent. */
+function formatDigits(value, digits) {
+  if (value == null) return MISSING;
+  const size = Math.abs(value);
+  if (size >= 1e9 || (size > 0 && size < 1e-4)) return d3.format(`.${digits - 1}~e`)(value);
+  return d3.format(size >= 10 ** digits ? ",.0f" : `,.${digits}~r`)(value);
+}
+
 /** JSON has no minus infinity, so a score that is null stands for it. */
 function formatScore(value) {
   return formatNumber(value === null ? -Infinity : value);
@@ -36,6 +44,11 @@ function formatLarge(value) {
 function formatTick(value) {
   const size = Math.abs(value);
   return d3.format(size >= 1000 || (size > 0 && size < 0.001) ? "~s" : "~g")(value);
+}
+
+/** For an axis whose ticks may differ only in their last digits. */
+function formatExactTick(value) {
+  return formatDigits(value, 12);
 }
 
 function plural(count, noun, nouns = `${noun}s`) {

@@ -14,9 +14,11 @@ function briefLegend(entries, most) {
   return [...d3.sort(entries, (entry) => -(entry.opacity ?? 1)).slice(0, most), rest];
 }
 
-function addLegend(svg, entries) {
+/** Labels are cut to `mostLabelWidth`, and to the figure's width. */
+function addLegend(svg, entries, mostLabelWidth = Infinity) {
   const width = Number(svg.getAttribute("width"));
-  const labels = distinctLabels(entries.map((entry) => entry.label), width - LEGEND_MARK_WIDTH);
+  const labelWidth = Math.min(mostLabelWidth, width - LEGEND_MARK_WIDTH);
+  const labels = distinctLabels(entries.map((entry) => entry.label), labelWidth);
   const markWidth = entries.some((entry) => entry.line) ? 24 : 10;
   const widthOf = ({ label }) => markWidth + 6 + textWidth(labels.get(label)) + 18;
   // Entries that need more than one row are set in columns.

@@ -15,39 +15,50 @@ function switchTheme() {
 }
 
 function startPage() {
-  const report = readReport(JSON.parse(document.getElementById("data").textContent));
-  const { runs, searches, benches } = report;
   const main = document.querySelector("main");
+  const embedded = JSON.parse(document.getElementById("data").textContent);
+  let report = readReport(embedded);
   if (!report.live) forbidConnections();
-  document.title = document.querySelector("h1").textContent = report.title;
   document.getElementById("theme").addEventListener("click", switchTheme);
+  addEventListener("scroll", keepHeadsInSight);
 
   // A view is built from the address whenever it is shown. Only the explorer is kept, with its zoom and its folds.
   const openTree = (search) => address.go("tree", treeAddress(search));
-  let explorer;
+  const explorer = explorerView(openTree);
   const views = [
-    runs.length > 0 && { name: "overview", build: () => overviewView(report) },
-    searches.length > 0 && { name: "problems", build: () => problemsView(report, openTree) },
-    searches.length > 0 && { name: "tree", build: () => (explorer ??= explorerView(report, openTree)).update() },
-    benches.length > 0 && { name: "bench", build: () => benchView(report) },
-  ].filter(Boolean);
+    { name: "overview", needs: "runs", build: () => overviewView(report) },
+    { name: "problems", needs: "searches", build: () => problemsView(report, openTree) },
+    { name: "tree", needs: "searches", build: () => explorer.update(report) },
+    { name: "bench", needs: "benches", build: () => benchView(report) },
+  ];
+  for (const view of views) view.tab = el("button", { onclick: () => address.go(view.name) }, sentenceCase(view.name));
+  fill(document.querySelector("nav"), views.map((view) => view.tab));
 
   function show() {
-    const named = (name) => views.find((view) => view.name === name);
-    const first = searches.length === 1 && !report.live ? named("tree") : views[0];
-    const shown = named(address.view.split("/")[0]) ?? first;
-    for (const view of views) view.tab.setAttribute("aria-current", view === shown);
+    document.title = document.querySelector("h1").textContent = report.title;
     showTheme();
+    const offered = views.filter((view) => report[view.needs].length > 0);
+    const named = (name) => offered.find((view) => view.name === name);
+    const first = report.searches.length === 1 && !report.live ? named("tree") : offered[0];
+    const shown = named(address.view.split("/")[0]) ?? first;
+    for (const view of views) {
+      view.tab.hidden = !offered.includes(view);
+      view.tab.setAttribute("aria-current", view === shown);
+    }
+    if (!shown) return fill(main, notice("This report has no runs and no benchmarks."));
+    setSavedNote(shown.name === "bench" ? null : sampleNote(report.runs));
     const element = shown.build();
     address.view = shown.name;
     if (!element.isConnected) fill(main, element);
   }
 
-  if (views.length === 0) return fill(main, notice("This report has no runs and no benchmarks."));
-  for (const view of views) view.tab = el("button", { onclick: () => address.go(view.name) }, sentenceCase(view.name));
-  fill(document.querySelector("nav"), views.map((view) => view.tab));
+  function showNewData(data) {
+    report = readReport(data);
+    address.refresh();
+  }
+
   address.follow(show);
-  if (report.live) goLive(report.version?.toString());
+  if (report.live) goLive(report.version?.toString(), showNewData);
 }
 
 addEventListener("DOMContentLoaded", startPage);

@@ -38,3 +38,30 @@ function clashNotice({ clashes }) {
     + "may differ, so these are kept apart.",
     keys.length > 0 && ` Their tasks differ in ${listInWords(keys)}.`);
 }
+
+/**
+ * For each run, a map from its seeds to their places among a problem's lines. A seed goes beside the same seed of an
+ * earlier run, and the others take the free places in order.
+ */
+function pairSeeds(runs) {
+  const firstPlaces = new Map();
+  const placeSeeds = (run) => {
+    const seeds = d3.sort(new Set([...(run.info.seeds ?? []), ...run.rows.map((row) => row.seed)]));
+    const places = new Map();
+    const taken = new Set();
+    for (const seed of d3.sort(seeds, (seed) => !firstPlaces.has(seed))) {
+      let place = firstPlaces.get(seed) ?? 0;
+      while (taken.has(place)) place += 1;
+      taken.add(place);
+      places.set(seed, place);
+      if (!firstPlaces.has(seed)) firstPlaces.set(seed, place);
+    }
+    return places;
+  };
+  return new Map(runs.map((run) => [run, placeSeeds(run)]));
+}
+
+function seedsNotice({ lines }) {
+  return lines.some((line) => hasSeveralSeeds([line]))
+    && notice("These runs have different seeds, so their searches are paired by problem, in the order of the seeds.");
+}

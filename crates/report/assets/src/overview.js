@@ -10,7 +10,8 @@ function overviewView(report) {
     runs.map((run) => runNotices(run, several ? run.name : "This run")),
     clashNotice(report),
     several ? runsCard(report) : el("section.card", null, runFacts(runs[0])),
-    (arms.length > 1 || address.get("hide") != null) && armChooser(arms, showResults),
+    report.measures.length > 1 && el("div.toolbar", null, measureChoice(report)),
+    (arms.length > 1 || address.get("hide") != null) && armChooser(arms, chosenMeasure(report), showResults),
     results,
     engineSection(report),
     runs.map((run) => repeatCard(run, several)));
@@ -22,13 +23,13 @@ function resultCards(shown) {
   return [
     curvesFigure(shown),
     el("div.columns", null,
-      accuracyFigure(arms),
+      measureFigure(shown),
       runs.map((run) => bestFigure(run, shown)),
       difficultyFigure(shown),
       stopsFigure(shown),
       tokensFigure(shown),
       timeFigure(shown)),
-    armsCard(arms),
+    armsCard(shown),
     modelCostsCard(arms),
     differencesCard(shown),
     differingSettingsCard(shown),
@@ -39,16 +40,25 @@ function runNotices(run, subject) {
   const { shard } = run.info;
   const errors = d3.sum(run.rows, isError);
   const cutOff = d3.sum(run.summary.arms ?? [], (arm) => arm.counts?.cut_off);
+  const treatment = run.rows.some((row) => row.score != null)
+    ? "Such a search has no score, and is left out of the mean score."
+    : "Errors are counted apart from “not solved”, but stay in the denominator of the accuracy.";
   return [
     !run.finished && notice(`${subject} is unfinished. Its figures cover the searches that have ended so far.`),
     run.info.sample && notice(`${subject} is on a small bundled sample, and not on a public benchmark.`),
     shard && notice(`${subject} is shard ${shard.join("/")}, so it has only some of the problems.`),
-    errors > 0 && notice(
-      `${subject} has ${plural(errors, "search", "searches")} that ended in an error. Errors are counted apart from `
-      + "“not solved”, but stay in the denominator of the accuracy."),
+    errors > 0 && notice(`${subject} has ${plural(errors, "search", "searches")} that ended in an error. ${treatment}`),
     cutOff > 0 && notice(`${subject} has ${plural(cutOff, "reply", "replies")} that the token limit cut off.`),
     leftOutNotice(run, subject),
   ];
+}
+
+/** What a saved file must say if some of its runs are on a sample. */
+function sampleNote(runs) {
+  const names = runs.filter((run) => run.info.sample).map((run) => run.name);
+  if (names.length === 0) return null;
+  const warning = "on a bundled sample, not a public benchmark";
+  return names.length === runs.length ? sentenceCase(warning) : `${listInWords(names)}: ${warning}`;
 }
 
 function runColumns() {
@@ -57,6 +67,7 @@ function runColumns() {
   return [
     { name: "task", value: ({ info }) => info.experiment?.task?.kind?.concat(info.sample ? " (bundled sample)" : "") },
     { name: "models", value: (run) => models(run) || null },
+    { name: "commit", value: (run) => run.info.commit },
     numberColumn("problems", (run) => new Set(run.rows.map((row) => row.problem)).size),
     numberColumn("seeds", (run) => run.info.seeds?.length),
     numberColumn("searches", (run) => run.rows.length),
@@ -75,6 +86,7 @@ function runsCard({ runs, searches }) {
   const countProblems = (some) => new Set(some.map((search) => search.problem)).size;
   const fewest = d3.min(runs, (run) => countProblems(searches.filter((search) => search.run === run)));
   const caption = fewest < countProblems(searches)
-    && "These runs do not have the same problems, so their accuracies may differ for that reason alone.";
-  return tableCard("Runs", [{ name: "run", value: (run) => run.name }, ...runColumns()], runs, { caption });
+    && "These runs do not have the same problems, so their results may differ for that reason alone.";
+  const columns = runColumns().filter((column) => runs.some((run) => column.value(run) != null));
+  return tableCard("Runs", [{ name: "run", value: (run) => run.name }, ...columns], runs, { caption });
 }

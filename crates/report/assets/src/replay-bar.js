@@ -12,7 +12,6 @@ function replayBar(tree, backup, first, onMoment) {
   const before = (iteration) => tree.eventful.findLast((it) => it < iteration) ?? 0;
 
   function describe(moment) {
-    slider.toggleAttribute("data-in-use", !moment.final);
     position.textContent = moment.final ? "Result" : `Iteration ${moment.iteration} of ${tree.last}`;
     slider.setAttribute("aria-valuetext", position.textContent);
     story.textContent = narrate(moment, moment.final ? null : momentOf(tree, before(moment.iteration), backup));

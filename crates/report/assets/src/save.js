@@ -1,5 +1,12 @@
 // Saving and copying: text, tables as CSV, and drawings as SVG.
 
+/** What every saved figure and table of the view on show must say of its data, if anything. */
+let savedNote = null;
+
+function setSavedNote(text) {
+  savedNote = text;
+}
+
 function download(title, extension, type, text) {
   const url = URL.createObjectURL(new Blob([text], { type }));
   el("a", { href: url, download: `${slug(title)}.${extension}` }).click();
@@ -36,7 +43,9 @@ function csvCell(value) {
   return /[",;\t\r\n]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
 }
 
-function saveCsv(title, rows) {
+/** The note is a column, since CSV has no comments. */
+function saveCsv(title, [head, ...body]) {
+  const rows = savedNote ? [[...head, "note"], ...body.map((row) => [...row, savedNote])] : [head, ...body];
   download(title, "csv", "text/csv", rows.map((row) => `${row.map(csvCell).join(",")}\r\n`).join(""));
 }
 
@@ -45,9 +54,21 @@ const SAVED_STYLES = [
   "text-anchor",
 ];
 
+/** Writes a line under a drawing, which grows to hold it. */
+function addFootnote(svg, text) {
+  const box = svg.viewBox.baseVal;
+  const width = Math.max(box.width, Math.ceil(textWidth(text)) + 8);
+  const height = box.height + LEGEND_ROW_HEIGHT;
+  d3.select(svg).append("text").text(text)
+    .attr("x", box.x + 2).attr("y", box.y + height - 5).attr("text-anchor", "start").attr("fill", "var(--muted)");
+  d3.select(svg).attr("viewBox", [box.x, box.y, width, height].join(" ")).attr("width", width).attr("height", height);
+}
+
 /** Saves a drawing in the light colours, with its styles written out so that any editor shows it alike. */
-function saveSvg(title, drawing) {
+function saveSvg(title, drawing, footnote) {
   const svg = drawing.cloneNode(true);
+  if (footnote) addFootnote(svg, footnote);
+  if (savedNote) addFootnote(svg, `${savedNote}.`);
   svg.querySelectorAll('style, [aria-label="tip"]').forEach((it) => it.remove());
   const { x, y, width, height } = svg.viewBox.baseVal;
   d3.select(svg).insert("rect", ":first-child")

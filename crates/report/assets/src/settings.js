@@ -41,8 +41,7 @@ function repeatCard(run, amongSeveralRuns) {
       ...Object.entries(models ?? {}).map(model),
     ]),
     toml ? [el("h3", null, "Save this, and run ", el("code", null, command)), el("pre", null, toml)] : null,
-    el("details", null,
-      el("summary", null, "Each arm's settings, with the defaults filled in"),
+    keptDetails("Each arm's settings, with the defaults filled in", `${slug(run.name)}.settings`,
       el("pre", null, JSON.stringify(run.info.arms ?? [], null, 2))),
   );
 }

@@ -36,8 +36,20 @@ function tableCell(column, row) {
   return el(column.number ? "td.number" : "td", { title }, content);
 }
 
-/** A card with a table. Its sorting and its page are kept in the address. */
-function tableCard(title, columns, rows, { caption } = {}) {
+/** Holds each table's head at the top of the window. A sticky one would stick to the box that scrolls sideways. */
+function keepHeadsInSight() {
+  for (const table of document.querySelectorAll(".scroll > table")) {
+    const { top, height } = table.getBoundingClientRect();
+    const lowest = height - 2 * table.tHead.offsetHeight;
+    table.tHead.style.translate = `0 ${Math.max(0, Math.min(Math.floor(-top), lowest))}px`;
+  }
+}
+
+/**
+ * A card with a table. Its sorting and its page are kept in the address. `inLatex` names the columns that its LaTeX
+ * has at first.
+ */
+function tableCard(title, columns, rows, { caption, inLatex } = {}) {
   const [sortKey, reverseKey, pageKey] = ["sort", "reverse", "page"].map((key) => `${slug(title)}.${key}`);
   let page;
   let sorted;
@@ -72,6 +84,7 @@ function tableCard(title, columns, rows, { caption } = {}) {
     fill(body, sorted.slice(start, end).map((row) => el("tr", null, columns.map((it) => tableCell(it, row)))));
     range.textContent = `${formatNumber(start + 1)} to ${formatNumber(end)} of ${formatNumber(rows.length)}`;
     [back.disabled, forward.disabled] = [start === 0, end === rows.length];
+    requestAnimationFrame(keepHeadsInSight);
   }
 
   function save() {
@@ -79,7 +92,8 @@ function tableCard(title, columns, rows, { caption } = {}) {
     saveCsv(title, [saved.map((it) => it.name), ...sorted.map((row) => saved.map((it) => it.value(row)))]);
   }
 
-  const latex = () => latexTable(columns, sorted);
+  const chooser = latexChooser(title, columns, rows, inLatex);
+  const latex = () => latexTable(chooser.chosenColumns(), sorted);
   sort();
   return card(
     title,
@@ -90,5 +104,6 @@ function tableCard(title, columns, rows, { caption } = {}) {
     el("div.scroll", null, el("table", null, el("thead", null, el("tr", null, heads)), body)),
     rows.length > ROWS_PER_PAGE && el("div.pager", null, range, back, forward),
     note(caption),
+    chooser.element,
   );
 }

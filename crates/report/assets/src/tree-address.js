@@ -29,8 +29,9 @@ function addressedIndex(key) {
   return /^\d+$/.test(address.get(key)) ? Number(address.get(key)) : null;
 }
 
-/** The search whose tree opens first: one with a stored tree, solved if possible, and not by a control. */
+/** The search whose tree opens first: one with a stored tree, not by a control, and solved or of the highest score. */
 function showcase({ lines }) {
   const merit = ({ run, arm, row, index }) => 4 * (index in run.trees) + 2 * !arm.control + row.solved;
-  return d3.greatest(lines.flatMap((line) => [...line.searches.values()]), merit);
+  const searches = lines.flatMap((line) => [...line.searches.values()]);
+  return d3.greatest(searches, (a, b) => merit(a) - merit(b) || (a.row.score ?? 0) - (b.row.score ?? 0));
 }

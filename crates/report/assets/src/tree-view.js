@@ -19,8 +19,7 @@ class TreeView {
     this.zoom = d3.zoom().scaleExtent([1e-4, 3]).clickDistance(4)
       .extent(() => [[0, 0], this.size])
       .constrain((it) => (it.k < this.leastStretch ? new d3.ZoomTransform(it.k, 12, it.y) : it))
-      .on("zoom", ({ transform }) => this.look(transform))
-      .on("zoom.reader", ({ sourceEvent }) => sourceEvent && this.markInUse());
+      .on("zoom", ({ transform }) => this.look(transform));
     this.svg.call(this.zoom).on("dblclick.zoom", null)
       .on("click", (event) => this.click(event))
       .on("keydown", (event) => this.press(event));
@@ -49,11 +48,6 @@ class TreeView {
     return node.children.filter((child) => this.showsUntried || child.status !== "untried"
       || this.moment.active.has(child) || this.tree.chosen.has(child) || child === this.selected);
   };
-
-  /** The address has neither the zoom nor the folds, so a live page must not reload once the reader changed them. */
-  markInUse() {
-    this.svg.attr("data-in-use", "");
-  }
 
   layOut() {
     this.places = layOut(this.tree.nodes[0], this.childrenOf, this.nodeWidth);
@@ -113,7 +107,6 @@ class TreeView {
   }
 
   zoomBy(factor) {
-    this.markInUse();
     this.svg.call(this.zoom.scaleBy, factor);
   }
 
@@ -138,13 +131,11 @@ class TreeView {
   }
 
   toggle(node) {
-    this.markInUse();
     if (!this.unfolded.delete(node)) this.unfolded.add(node);
     this.refresh(node);
   }
 
   unfold(nodes) {
-    this.markInUse();
     this.unfolded = new Set(nodes);
     this.refresh();
     this.fit();

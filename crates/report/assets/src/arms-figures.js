@@ -1,25 +1,22 @@
 // The plots that compare arms. A control has a hollow mark and a dashed line.
 
-/** Colours repeat after ten arms, and then the symbol changes. */
-function armSymbol(arm) {
-  return d3.symbolsFill[Math.floor(arm.index / 10) % d3.symbolsFill.length];
-}
+const NO_INTERVALS = "There are too few results for intervals.";
 
 function armLegend(arms) {
   return arms.map((arm) => ({
     label: arm.control ? `${arm.label} (control)` : arm.label,
     colour: arm.colour,
     hollow: arm.control,
-    symbol: armSymbol(arm),
+    symbol: arm.symbol,
     opacity: arm.opacity,
   }));
 }
 
-/** The key of a figure whose rows name their arms. */
+/** The key of a figure whose rows name their arms. `interval` names the lines through its marks, if it has any. */
 function markLegend(arms, interval) {
   const control = { label: "control", colour: "var(--muted)", hollow: true };
   const line = { label: interval, colour: "var(--muted)", line: "solid" };
-  return arms.some((arm) => arm.control) ? [line, control] : [line];
+  return [interval && line, arms.some((arm) => arm.control) && control].filter(Boolean);
 }
 
 /** Dots for points that each have an `arm`. */
@@ -27,7 +24,7 @@ function armDots(points, options) {
   return Plot.dot(points, {
     r: 4.5,
     strokeWidth: 1.8,
-    symbol: ({ arm }) => armSymbol(arm),
+    symbol: ({ arm }) => arm.symbol,
     stroke: ({ arm }) => arm.colour,
     fill: ({ arm }) => (arm.control ? "var(--card)" : arm.colour),
     opacity: ({ arm }) => arm.opacity,
@@ -47,81 +44,100 @@ function armIntervals(points, rule, options) {
   return rule(points, { ...look, ...options });
 }
 
-function solvedAxis() {
-  return axis("Solved", { ...SHARES, insetBottom: 8 });
+/** The options of a plot whose vertical axis has these values of the measure. */
+function measureUpwards(measure, values) {
+  const y = axis(measure.axisTitle, { ...measure.scale(values), insetBottom: 8 });
+  return { y, marginLeft: roomFor(tickTexts(y), 46) };
 }
 
-function accuracyPoint(arm) {
-  const { accuracy, solved, problems, interval } = arm.summary;
-  const [low, high] = interval ?? [accuracy, accuracy];
-  const title = `${arm.label}\n${formatShare(accuracy)}: ${solved} of ${problems}`;
-  return { arm, label: arm.label, accuracy, low, high, title };
+/** A point for each arm that has a value. */
+function armPoints({ arms, measure }) {
+  const pointOf = (arm) => {
+    const bounds = withBounds(measure.of(arm.summary));
+    const title = `${arm.label}\n${measure.format(bounds.value)}: ${measure.describe(arm.rows)}`;
+    return { ...bounds, arm, label: arm.label, title };
+  };
+  return arms.map(pointOf).filter((point) => point.value != null);
 }
 
-function accuracyFigure(arms) {
-  const points = arms.map(accuracyPoint);
-  const text = (point) => formatShare(point.accuracy);
-  return figureCard("Accuracy", (width, saving) => ({
+function measureFigure(report) {
+  const { arms, measure } = report;
+  const points = armPoints(report);
+  const text = (point) => measure.format(point.value);
+  const marginRight = roomFor(points.map(text), 60);
+  const hasIntervals = arms.some((arm) => measure.of(arm.summary).interval);
+  const scale = { ...measure.scale(boundsIn(points)), insetLeft: 6 };
+  const tickWidth = roomFor(tickTexts(scale), 0);
+  return figureCard(sentenceCase(measure.name), (width, saving) => ({
     ...namedRows(arms.map((arm) => arm.label), width, { saving }),
-    marginRight: 60,
-    x: xAxis("Searches solved", { ...SHARES, insetLeft: 6, ticks: width < 480 ? 2 : 5 }),
+    marginRight,
+    x: xAxis(measure.longAxisTitle, { ...scale, ticks: width < 480 || tickWidth > 50 ? 2 : 5 }),
     marks: [
       armIntervals(points, Plot.ruleY, { y: "label", x1: "low", x2: "high" }),
-      armDots(points, { y: "label", x: "accuracy", title: "title" }),
-      Plot.text(points, { y: "label", text, frameAnchor: "right", dx: 56 }),
+      armDots(points, { y: "label", x: "value", title: "title" }),
+      Plot.text(points, { y: "label", text, frameAnchor: "right", dx: marginRight - 4 }),
     ],
-    legend: markLegend(arms, "95% interval"),
-    caption: "The intervals take the problem as the unit.",
+    legend: markLegend(arms, hasIntervals && "95% interval"),
+    caption: hasIntervals ? `The intervals take the ${measure.intervalUnit} as the unit.` : NO_INTERVALS,
   }));
 }
 
 /** Each arm at its mean cost. */
-function meanCostPlot(arms, key, unit) {
-  const points = arms.map((arm) => ({ ...accuracyPoint(arm), cost: d3.mean(arm.rows, (row) => row[key]) ?? 0 }));
+function meanCostPlot(report, key, unit) {
+  const costOf = (arm) => d3.mean(arm.rows, (row) => row[key]) ?? 0;
+  const points = armPoints(report).map((point) => ({ ...point, cost: costOf(point.arm) }));
   const title = (point) => `${point.title}\n${formatNumber(point.cost)} ${unit}`;
   return {
+    ...measureUpwards(report.measure, boundsIn(points)),
     x: xAxis(`Mean ${unit} per search`, { ...scaleFor(points.map((point) => point.cost)), insetLeft: 8 }),
     marks: [
       armIntervals(points, Plot.ruleX, { x: "cost", y1: "low", y2: "high", strokeWidth: 1.5 }),
-      armDots(points, { x: "cost", y: "accuracy", title }),
+      armDots(points, { x: "cost", y: "value", title }),
     ],
   };
 }
 
 /** For each cost, the share of an arm's searches that ended solved at no more than that. */
-function cumulativeCostPlot(arms, key, unit) {
+function cumulativeCostPlot({ arms, measure }, key, unit) {
   const scale = scaleFor(arms.flatMap((arm) => arm.rows.map((row) => row[key])));
   const curve = (arm) => {
     const costs = d3.sort(arm.rows.filter((row) => row.solved).map((row) => row[key]));
     const steps = costs.map((cost, at) => [cost, (at + 1) / arm.rows.length]);
-    const end = [scale.domain[1], costs.length / arm.rows.length];
-    return armLine(arm, [[scale.domain[0], 0], ...steps, end], { curve: "step-after" });
+    const end = { arm, cost: scale.domain[1], share: costs.length / arm.rows.length };
+    return [
+      armLine(arm, [[scale.domain[0], 0], ...steps, [end.cost, end.share]], { curve: "step-after" }),
+      armDots([end], { x: "cost", y: "share", r: 3.5, tip: false }),
+    ];
   };
-  return { x: xAxis(`Solved within this many ${unit}`, { ...scale, nice: false }), marks: arms.map(curve) };
+  const x = xAxis(`Solved within this many ${unit}`, { ...scale, nice: false });
+  return { ...measureUpwards(measure, [0, 1]), x, marks: arms.map(curve) };
 }
 
-function costFigure(title, arms, key, unit, caption) {
-  const plots = { mean: meanCostPlot, cumulative: cumulativeCostPlot };
-  const [kindKey, kinds] = [`${key}.plot`, [["mean", "at mean cost"], ["cumulative", "cumulative"]]];
-  const plot = () => plots[chosen(kindKey, kinds)](arms, key, unit);
-  const figure = figureCard(title, () => ({ ...plot(), y: solvedAxis(), legend: armLegend(arms), caption }), {
-    tools: keptChoice("Kind of plot", kindKey, kinds, () => figure.redraw()),
-  });
+function costFigure(report, cost, key, unit, caption) {
+  const { arms, measure } = report;
+  const kindKey = `${key}.plot`;
+  const kinds = [["mean", "at mean cost"], ["cumulative", "cumulative"]];
+  const describe = () => {
+    const plot = measure.isShare && chosen(kindKey, kinds) === "cumulative" ? cumulativeCostPlot : meanCostPlot;
+    return { ...plot(report, key, unit), legend: armLegend(arms), caption };
+  };
+  const tools = measure.isShare && keptChoice("Kind of plot", kindKey, kinds, () => figure.redraw());
+  const figure = figureCard(`${sentenceCase(measure.name)} against ${cost}`, describe, { tools });
   return figure;
 }
 
-function tokensFigure({ arms, searches }) {
-  if (searches.some(({ row }) => row.tokens_distinct > 0)) {
+function tokensFigure(report) {
+  if (report.searches.some(({ row }) => row.tokens_distinct > 0)) {
     const caption = "A search's distinct tokens do not depend on what other searches have cached.";
-    return costFigure("Accuracy against tokens", arms, "tokens_distinct", "distinct tokens", caption);
+    return costFigure(report, "tokens", "tokens_distinct", "distinct tokens", caption);
   }
   const caption = "No search used a model, so the cost is the number of states whose actions were listed.";
-  return costFigure("Accuracy against expansions", arms, "expansions", "expansions", caption);
+  return costFigure(report, "expansions", "expansions", "expansions", caption);
 }
 
-function timeFigure({ arms }) {
+function timeFigure(report) {
   const caption = "Searches run at once and share the engine, so each one's time includes waiting for the others.";
-  return costFigure("Accuracy against time", arms, "seconds", "seconds", caption);
+  return costFigure(report, "time", "seconds", "seconds", caption);
 }
 
 /** Each reason keeps its colour from one report to the next. */
