@@ -2,6 +2,7 @@
 
 import base64
 import gzip
+import itertools
 import json
 
 import pytest
@@ -138,6 +139,9 @@ def test_axes_and_digits_fit_scores_of_any_size(browser, scored, offset, scale):
             assert offset - 10 * scale < marks[0] < marks[-1] < offset + 20 * scale
             left = card(page, title).locator("svg").bounding_box()["x"]
             assert all(tick.bounding_box()["x"] >= left for tick in ticks(page, title, axis).all())
+        for title in ("Score", BEST):
+            boxes = [tick.bounding_box() for tick in ticks(page, title, "x").all()]
+            assert all(left["x"] + left["width"] < right["x"] for left, right in itertools.pairwise(boxes))
 
 
 def test_problems_are_shown_sorted_and_filtered_by_score(browser, scored):

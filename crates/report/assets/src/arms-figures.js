@@ -67,11 +67,10 @@ function measureFigure(report) {
   const marginRight = roomFor(points.map(text), 60);
   const hasIntervals = arms.some((arm) => measure.of(arm.summary).interval);
   const scale = { ...measure.scale(boundsIn(points)), insetLeft: 6 };
-  const tickWidth = roomFor(tickTexts(scale), 0);
   return figureCard(sentenceCase(measure.name), (width, saving) => ({
     ...namedRows(arms.map((arm) => arm.label), width, { saving }),
     marginRight,
-    x: xAxis(measure.longAxisTitle, { ...scale, ticks: width < 480 || tickWidth > 50 ? 2 : 5 }),
+    x: xAxis(measure.longAxisTitle, { ...scale, ticks: ticksAcross(width, scale) }),
     marks: [
       armIntervals(points, Plot.ruleY, { y: "label", x1: "low", x2: "high" }),
       armDots(points, { y: "label", x: "value", title: "title" }),

@@ -31,7 +31,7 @@ function bestFigure(run, report) {
   const points = againstBest(run, report).map((pair) => ({ ...pair, ...withBounds(pair), label: pair.arm.label }));
   if (points.length === 0) return null;
   const best = points[0].against;
-  const ticks = { inset: 6, tickFormat: measure.formatDifferenceTick };
+  const scale = { domain: d3.extent([0, ...boundsIn(points)]), inset: 6, tickFormat: measure.formatDifferenceTick };
   const text = (point) => measure.formatDifference(point.value);
   const tip = (point) => `${point.label}\n${formatEstimate(point, measure.formatDifference)}`;
   const marginRight = roomFor(points.map(text), 52);
@@ -40,7 +40,7 @@ function bestFigure(run, report) {
   return figureCard(title, (width, saving) => ({
     ...namedRows(points.map((point) => point.label), width, { saving }),
     marginRight,
-    x: xAxis(`${sentenceCase(measure.differenceUnit)} from the best`, { ...ticks, ticks: width < 480 ? 2 : 5 }),
+    x: xAxis(`${sentenceCase(measure.differenceUnit)} from the best`, { ...scale, ticks: ticksAcross(width, scale) }),
     marks: [
       Plot.ruleX([0], { stroke: best.colour, strokeDasharray: "4 3", strokeWidth: 1.5 }),
       armIntervals(points, Plot.ruleY, { y: "label", x1: "low", x2: "high" }),

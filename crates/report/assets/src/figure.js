@@ -90,6 +90,11 @@ function tickTexts({ domain, ticks, tickFormat }) {
   return d3.scaleLinear().domain(domain).nice(ticks).ticks(ticks).map((tick) => tickFormat(tick));
 }
 
+/** How many ticks to ask of a horizontal axis, so that their texts do not touch. */
+function ticksAcross(width, scale) {
+  return width < 480 || d3.max(tickTexts({ ...scale, ticks: 5 }), (text) => text.length) > 5 ? 2 : 5;
+}
+
 /** A margin that holds these texts, and is at least `least` pixels wide. */
 function roomFor(texts, least) {
   return Math.max(least, Math.ceil(d3.max(texts, textWidth) ?? 0) + 12);

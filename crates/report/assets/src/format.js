@@ -13,7 +13,7 @@ function formatNumber(value) {
 function formatDigits(value, digits) {
   if (value == null) return MISSING;
   const size = Math.abs(value);
-  if (size >= 1e9 || (size > 0 && size < 1e-4)) return d3.format(`.${digits - 1}~e`)(value);
+  if (size >= 1e9 || (size > 0 && size < 1e-6)) return d3.format(`.${digits - 1}~e`)(value);
   return d3.format(size >= 10 ** digits ? ",.0f" : `,.${digits}~r`)(value);
 }
 
