@@ -6,7 +6,7 @@ _libtorch.load()
 
 # The native module can be imported only once libtorch is loaded.
 # ruff: noqa: E402
-from . import learn, pddl, rewards, tasks
+from . import learn, pddl, rewards, sandbox, tasks
 from ._agent.environment import Environment
 from ._agent.results import AgentResult, Question
 from ._agent.running import Worker, agent, agents
@@ -125,6 +125,7 @@ __all__ = [
     "report",
     "rewards",
     "run",
+    "sandbox",
     "search",
     "search_async",
     "tasks",

@@ -94,7 +94,7 @@ def _text(value: object) -> str | None:
 
 
 def _row(result: Any, trace: Trace) -> dict[str, Any]:
-    return asdict(result.cost) | {
+    fields: dict[str, Any] = asdict(result.cost) | {
         "problem": result.id,
         "seed": trace.seed,
         "solved": result.solved,
@@ -106,3 +106,4 @@ def _row(result: Any, trace: Trace) -> dict[str, Any]:
         "candidates": sum(it.votes for it in result.candidates),
         "candidates_right": sum(it.votes for it in result.candidates if it.right),
     }
+    return fields | {f"score_{name}" if name in fields else name: value for name, value in result.scores.items()}

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use branchwise_input::Table;
+use branchwise_task::Grade;
 use futures::FutureExt;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
@@ -85,6 +86,12 @@ pub(crate) fn raise(error: impl Into<branchwise_task::Error>) -> PyErr {
             .map_or_else(|other| BranchwiseError::new_err(other.to_string()), |error: Box<Raised>| error.0),
         other => InputError::new_err(other.to_string()),
     }
+}
+
+/// Awaits the future of a grade, which gives what `calls.verdict` does.
+pub(crate) async fn wait_for_grade(begin: impl FnOnce(Python<'_>) -> PyResult<Py<PyAny>>) -> PyResult<Grade> {
+    let (is_right, scores) = wait_for(begin).await?;
+    Ok(Grade::scored(is_right, scores))
 }
 
 pub(crate) fn from_json<T: serde::de::DeserializeOwned>(text: &str) -> PyResult<T> {

@@ -60,7 +60,7 @@ impl BuiltIn {
         start(future, async move {
             let reply = StoredReply { steps: steps.iter().map(String::as_str).collect(), end: None };
             let mark = arm.mark(index, &reply).await.map_err(raise)?;
-            mark.map(|mark| mark.right)
+            mark.map(|mark| mark.grade.is_right)
                 .ok_or_else(|| InputError::new_err("this task grades only the paths of a search"))
         })
     }

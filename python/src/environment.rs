@@ -6,13 +6,13 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use branchwise_agent::{Branching, Contract, Environment, Goals, Observation, Place, Result, State, Verdict};
 use branchwise_input::Table;
-use branchwise_task::Fix;
+use branchwise_task::{Fix, Grade};
 use pyo3::prelude::*;
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use crate::bridge::describe;
-use crate::bridge::{from_json, settings_from_json, to_json, wait_for};
+use crate::bridge::{from_json, settings_from_json, to_json, wait_for, wait_for_grade};
 use crate::declaration::Declaration;
 
 /// What an environment says of itself at a place.
@@ -187,9 +187,13 @@ impl Goals for PythonGoals {
         Ok(Arc::new(environment))
     }
 
-    async fn grade(&self, index: usize, _: &dyn Environment, state: &State) -> Result<bool> {
+    async fn grade(&self, index: usize, environment: &dyn Environment, state: &State) -> Result<bool> {
+        Ok(self.assess(index, environment, state).await?.is_right)
+    }
+
+    async fn assess(&self, index: usize, _: &dyn Environment, state: &State) -> Result<Grade> {
         let branches = &self.environments[index].branches;
         let here = &state.place().get::<Standing>()?.object;
-        Ok(wait_for(|py| branches.call_method1(py, "grade", (here, state.answer()))).await.map_err(describe)?)
+        Ok(wait_for_grade(|py| branches.call_method1(py, "grade", (here, state.answer()))).await.map_err(describe)?)
     }
 }

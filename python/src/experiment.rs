@@ -63,7 +63,7 @@ pub(crate) fn arms_by_name(arm: &str, base: PathBuf) -> PyResult<String> {
     to_json(Experiment::arms_by_name(&from_json(arm)?, &base, &registry()))
 }
 
-/// `progress` is told the total, and then `None` for each row.
+/// `progress` is told the number of searches, and then each row as JSON.
 #[pyfunction]
 pub(crate) fn run(
     future: &Bound<'_, PyAny>,
@@ -78,8 +78,11 @@ pub(crate) fn run(
         shard.map(str::parse).transpose().map_err(|cause| InputError::new_err(format!("shard: {cause}")))?;
     start_blocking(future, async move {
         let on_event = |event: Event<'_>| {
-            let total = if let Event::Started(total) = event { Some(total) } else { None };
-            drop(attach(|py| progress.call1(py, (total,))));
+            let _ = attach(|py| match event {
+                Event::Started(total) => progress.call1(py, (total,)).map(drop),
+                Event::Finished(row) => progress.call1(py, (to_json(row)?,)).map(drop),
+                _ => Ok(()),
+            });
         };
         to_json(experiment.run(&options, on_event).await.map_err(raise)?)
     })

@@ -21,6 +21,7 @@ mod problem;
 mod records;
 mod registry;
 mod report;
+mod sandbox;
 mod stream;
 mod task;
 mod turn;
@@ -56,9 +57,11 @@ mod _native {
     #[pymodule_export]
     use crate::records::Trees;
     #[pymodule_export]
-    use crate::registry::{digest_of_file, note_file, read_text};
+    use crate::registry::{digest_of_file, note_file, read_text, shuffled};
     #[pymodule_export]
     use crate::report::{page, tree_dot};
+    #[pymodule_export]
+    use crate::sandbox::run_confined;
     #[pymodule_export]
     use crate::stream::Stream;
     #[pymodule_export]
@@ -68,14 +71,16 @@ mod _native {
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         branchwise_cli::start_logging();
         crate::interpreter::announce(module.py())?;
+        crate::registry::lend_libraries(module.py())?;
         let defaults = serde_json::json!({
-            "search": crate::algorithm::defaults(),
-            "engine": branchwise_infer::EngineSettings::default(),
-            "server": branchwise_remote::ServerSettings::default(),
-            "agent": branchwise_agent::AgentSettings::default(),
-            "folder": branchwise_workspace::FolderSettings::default(),
-            "worker": branchwise_agent::Worker::default(),
-        });
+                   "search": crate::algorithm::defaults(),
+                   "engine": branchwise_infer::EngineSettings::default(),
+                   "server": branchwise_remote::ServerSettings::default(),
+                   "agent": branchwise_agent::AgentSettings::default(),
+                   "folder": branchwise_workspace::FolderSettings::default(),
+                   "limits": branchwise_sandbox::Limits::default(),
+        "worker": branchwise_agent::Worker::default(),
+               });
         module.add("DEFAULTS", defaults.to_string())?;
         module.add("VERSION", env!("CARGO_PKG_VERSION"))
     }

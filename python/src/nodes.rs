@@ -91,7 +91,7 @@ pub(crate) fn finished(
     objects: impl Fn(NodeId, &NodeRecord) -> PyResult<(Option<Py<PyAny>>, Option<Py<PyAny>>)>,
 ) -> PyResult<Finished> {
     let lines = graded.tree.add_calls(attempt.meter.take_transcript());
-    let Graded { solved, stop, answer, reward, iterations, expansions, tree, .. } = graded;
+    let Graded { solved, scores, stop, answer, reward, iterations, expansions, tree, .. } = graded;
     let answers: BTreeMap<_, _> =
         tree.candidates.iter().map(|candidate| (candidate.path.last(), &candidate.answer)).collect();
     let mut nodes: Vec<NodeFields> = Vec::new();
@@ -116,7 +116,7 @@ pub(crate) fn finished(
             status: name(node.status),
         });
     }
-    let summary = json!({"solved": solved, "stop": stop, "reward": reward, "answer": answer, "path": tree.path,
+    let summary = json!({"solved": solved, "scores": scores, "stop": stop, "reward": reward, "answer": answer, "path": tree.path,
                          "candidates": tree.candidates, "iterations": iterations, "expansions": expansions,
                          "usage": attempt.meter.usage()});
     Ok((to_json(summary)?, nodes, to_json((tree, lines))?, error.map(|error| error.into_value(py))))

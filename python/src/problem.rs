@@ -7,17 +7,27 @@ use std::sync::Arc;
 use branchwise_lm::{self as lm, Meter};
 use branchwise_search::{Action, Context, HookError, Problem, Step, seed_for};
 use branchwise_task::{Attempt, Grade, Graded, Grades, Way, check_without_answers};
-use futures::TryFutureExt;
+
 use pyo3::prelude::*;
 use tokio::sync::OwnedMutexGuard;
 
-use crate::bridge::{Raised, attach, raise, start, wait_for};
+use crate::bridge::{Raised, attach, raise, start, wait_for, wait_for_grade};
 use crate::model::{Model, Origin};
 use crate::{algorithm, nodes};
 
 /// A state, the number that the driver gave its key, and its answer if it ends a path.
 #[derive(FromPyObject)]
 pub(crate) struct State(pub(crate) Py<PyAny>, Option<u64>, Option<String>);
+
+/// The fields of `Transition` in `driver.py`.
+#[derive(FromPyObject)]
+struct Transition {
+    next: Option<State>,
+    rewards: Vec<(String, f64)>,
+    terminal: bool,
+    goal: bool,
+    candidate: bool,
+}
 
 pub(crate) struct Hooks {
     pub(crate) driver: Py<PyAny>,
@@ -71,8 +81,9 @@ impl Hooks {
         })
     }
 
-    pub(crate) async fn grade(&self, way: Way<'_, Self>) -> PyResult<bool> {
-        wait_for(|py| self.driver.call_method1(py, "grade", (way.plan(), &way.state().0, way.ends_at_goal()))).await
+    pub(crate) async fn grade(&self, way: Way<'_, Self>) -> PyResult<Grade> {
+        wait_for_grade(|py| self.driver.call_method1(py, "grade", (way.plan(), &way.state().0, way.ends_at_goal())))
+            .await
     }
 
     async fn transition(
@@ -82,9 +93,9 @@ impl Hooks {
         action: &Py<PyAny>,
         context: Context,
     ) -> PyResult<Step<State>> {
-        let (next, rewards, terminal, goal): (Option<State>, Vec<(String, f64)>, bool, bool) =
+        let Transition { next, rewards, terminal, goal, candidate } =
             wait_for(|py| self.driver.call_method1(py, hook, (&state.0, action, place(context)))).await?;
-        let step = next.map_or_else(Step::dead_end, Step::new).terminal(terminal).goal(goal);
+        let step = next.map_or_else(Step::dead_end, Step::new).terminal(terminal).goal(goal).candidate(candidate);
         Ok(rewards.into_iter().fold(step, |step, (name, value)| step.reward(name, value)))
     }
 }
@@ -185,7 +196,7 @@ pub(crate) fn search(
     let hooks = Hooks::new(driver, &attempt)?;
     start(future, async move {
         let outcome = attempt.search(&hooks).await.map_err(raise)?;
-        let grade = |end| hooks.grade(Way::new(&outcome.tree, end)).map_ok(Grade::from);
+        let grade = |end| hooks.grade(Way::new(&outcome.tree, end));
         let (grades, error) = match Grades::of(&outcome, grade).await {
             Ok(grades) => (grades, None),
             Err(error) => (Grades::default(), Some(error)),

@@ -1,24 +1,45 @@
 //! What an experiment can name once Python is there: its tasks, algorithms, reward functions and graders.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use branchwise_input::{Publisher, Table};
 use branchwise_search::HookError;
 use branchwise_task::answers::Symbolic;
-use branchwise_task::{Registry, Result, RewardFunction};
-use branchwise_tasks::{LogReader, Resolution, TestRun};
+use branchwise_task::{Checker, Grade, Registry, Result, RewardFunction};
+use branchwise_tasks::{Checkers, LogReader, Resolution, TestRun};
 use pyo3::prelude::*;
 
 use crate::algorithm::algorithm;
-use crate::bridge::{HELPERS, attach, describe, from_json, raise, to_json, wait_for};
+use crate::bridge::{HELPERS, attach, describe, from_json, raise, to_json, wait_for, wait_for_grade};
 use crate::task;
 
 const SYMBOLIC: &str = "branchwise.tasks._symbolic";
+const PUBLISHED: &str = "branchwise.tasks._published";
+const REASONING_GYM: &str = "branchwise.tasks._reasoning_gym";
 const SWEBENCH: &str = "branchwise.tasks._swebench";
 
+/// Lets the Rust crates use this Python's packages, for published data and in the sandbox.
+pub(crate) fn lend_libraries(py: Python<'_>) -> PyResult<()> {
+    branchwise_sandbox::announce_python(py.import("sys")?.getattr("prefix")?.extract()?);
+    let publisher = Publisher {
+        fetch: |address| {
+            let fetch = |py: Python<'_>| py.import(PUBLISHED)?.call_method1("fetch", (address,))?.extract();
+            attach(fetch).map_err(|error| describe(error).to_string())
+        },
+        read_parquet: |path, limit| {
+            let read = |py: Python<'_>| py.import(PUBLISHED)?.call_method1("read_parquet", (path, limit))?.extract();
+            attach(read).map_err(|error| describe(error).to_string())
+        },
+    };
+    publisher.announce();
+    Ok(())
+}
+
 pub(crate) fn registry() -> Registry {
-    let registry = branchwise_tasks::with_symbolic(branchwise_cli::registry(), Arc::new(MathVerify));
+    let registry =
+        branchwise_tasks::with_graders(branchwise_cli::registry(), Arc::new(MathVerify), Arc::new(PythonCheckers));
     branchwise_tasks::with_swebench(registry, Arc::new(SweBench)).with_task("python", task::load).importing(
         |entry, base| {
             attach(|py| algorithm(&py.import(HELPERS)?.call_method1("algorithm", (entry, base))?)).map_err(describe)
@@ -38,6 +59,28 @@ struct PythonFunction(Py<PyAny>);
 impl RewardFunction for PythonFunction {
     async fn reward(&self, problem: &str, steps: &[String]) -> Result<f64, HookError> {
         Ok(wait_for(|py| self.0.call1(py, (problem, steps))).await.map_err(describe)?)
+    }
+}
+
+#[async_trait]
+impl Checker for PythonFunction {
+    async fn check(&self, reply: &str, row: &Table) -> Result<Grade> {
+        wait_for_grade(|py| self.0.call1(py, (reply, to_json(row)?))).await.map_err(describe)
+    }
+}
+
+struct PythonCheckers;
+
+impl Checkers for PythonCheckers {
+    fn import(&self, entry: &str, base: &Path) -> Result<Arc<dyn Checker>> {
+        let load = |py: Python<'_>| Ok(py.import(HELPERS)?.call_method1("checker", (entry, base))?.unbind());
+        Ok(Arc::new(PythonFunction(attach(load).map_err(describe)?)))
+    }
+
+    fn reasoning_gym(&self, keys: &Table) -> Result<(String, Arc<dyn Checker>)> {
+        let load = |py: Python<'_>| py.import(REASONING_GYM)?.call_method1("load", (to_json(keys)?,))?.extract();
+        let (rows, checker) = attach(load).map_err(describe)?;
+        Ok((rows, Arc::new(PythonFunction(checker))))
     }
 }
 
@@ -75,6 +118,11 @@ impl LogReader for SweBench {
 #[pyfunction]
 pub(crate) fn read_text(path: PathBuf) -> PyResult<String> {
     branchwise_input::read_text(&path).map_err(raise)
+}
+
+#[pyfunction]
+pub(crate) fn shuffled(names: Vec<String>, seed: u64) -> Vec<usize> {
+    branchwise_task::shuffled(&names, seed)
 }
 
 /// Puts a file's bytes into the fingerprint of the run whose task is loading.

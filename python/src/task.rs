@@ -8,7 +8,8 @@ use async_trait::async_trait;
 use branchwise_input::Table;
 use branchwise_search::Settings;
 use branchwise_task::{
-    Attempt, Benchmark, Fix, Graded, MAIN_MODEL, Needs, Result, Searched, Task, UNIFORM, Way, arm_keys, task_keys,
+    Attempt, Benchmark, Fix, Grade, Graded, MAIN_MODEL, Needs, Result, Searched, Task, UNIFORM, Way, arm_keys,
+    task_keys,
 };
 use pyo3::prelude::*;
 use serde::Deserialize;
@@ -148,7 +149,7 @@ impl Benchmark for PythonTask {
         Ok(hooks)
     }
 
-    async fn grade<'a>(&self, _: usize, hooks: &Self::Problem<'a>, path: Way<'_, Self::Problem<'a>>) -> Result<bool> {
+    async fn assess<'a>(&self, _: usize, hooks: &Self::Problem<'a>, path: Way<'_, Self::Problem<'a>>) -> Result<Grade> {
         hooks.grade(path).await.map_err(describe)
     }
 

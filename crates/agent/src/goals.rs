@@ -5,7 +5,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use branchwise_input::Table;
 use branchwise_search::Settings;
-use branchwise_task::{self as task, Attempt, Benchmark, Counts, Fix, Graded, Needs, NodeRecord, Searched, Task, Way};
+use branchwise_task::{
+    self as task, Attempt, Benchmark, Counts, Fix, Grade, Graded, Needs, NodeRecord, Searched, Task, Way,
+};
 
 use crate::{AgentArm, Environment, Mission, Reference, Result, State, bad_input, calls_at};
 
@@ -38,6 +40,12 @@ pub trait Goals: Send + Sync + 'static {
 
     /// Whether a state solves it. This is asked after the run, and the agent never learns of it.
     async fn grade(&self, index: usize, environment: &dyn Environment, state: &State) -> Result<bool>;
+
+    /// A state's whole grade, which a task with scores gives itself.
+    async fn assess(&self, index: usize, environment: &dyn Environment, state: &State) -> Result<Grade> {
+        let is_right = self.grade(index, environment, state).await?;
+        Ok(Grade { counts: self.measure(index, state), ..is_right.into() })
+    }
 
     /// Whether grading is cheap enough for every finished path of a search, beside the one that is handed in.
     fn grades_every_path(&self) -> bool {
@@ -97,21 +105,17 @@ impl Benchmark for Missions {
         Ok(arm.mission(self.0.goal(index), self.0.environment(index).await?, self.0.reference(index)).await?)
     }
 
-    async fn grade<'a>(
+    async fn assess<'a>(
         &self,
         index: usize,
         mission: &Self::Problem<'a>,
         path: Way<'_, Self::Problem<'a>>,
-    ) -> task::Result<bool> {
-        Ok(self.0.grade(index, mission.environment(), path.state()).await?)
+    ) -> task::Result<Grade> {
+        Ok(self.0.assess(index, mission.environment(), path.state()).await?)
     }
 
     fn grades_every_path(&self) -> bool {
         self.0.grades_every_path()
-    }
-
-    fn measure<'a>(&self, index: usize, path: Way<'_, Self::Problem<'a>>, _: bool) -> task::Result<Counts> {
-        Ok(self.0.measure(index, path.state()))
     }
 
     fn steps_of(&self, node: &NodeRecord) -> Vec<String> {

@@ -8,6 +8,7 @@ mod game24;
 mod horizon;
 mod lookup;
 pub mod pddl;
+mod program;
 mod programs;
 mod prontoqa;
 mod python;
@@ -23,7 +24,8 @@ use branchwise_input::Table;
 use branchwise_lm::Encoders;
 use branchwise_task::answers::Symbolic;
 use branchwise_task::{Registry, Result, Task};
-use questions::Questions;
+pub use questions::Checkers;
+use questions::{Graders, Questions};
 pub use retrieval::retrieval_error;
 pub use swebench::{LogReader, Resolution, TestRun};
 
@@ -37,6 +39,8 @@ pub fn registry() -> Registry {
         .with("questions", |options, base| Questions::load(options, base, None))
         .with("math", |options, base| Questions::load_math(options, base, None))
         .with("humaneval", code::Exercises::load_humaneval)
+        .with("program", program::Programs::load)
+        .with("reasoning_gym", |options, base| Questions::load_generated(options, base, None))
         .with("mbpp", code::Exercises::load_mbpp)
         .with_task("alfworld", alfworld::load)
         .with_task("swebench", |options, base| swebench::load(options, base, None))
@@ -66,12 +70,23 @@ pub fn registry_with(encoders_on: impl Fn(&str) -> Arc<dyn Encoders> + Clone + S
     registry
 }
 
-/// Lets the kinds of a registry grade mathematics, with this checker.
-pub fn with_symbolic(registry: Registry, checker: Arc<dyn Symbolic>) -> Registry {
-    let shared = checker.clone();
-    registry
-        .with("questions", move |options, base| Questions::load(options, base, Some(&shared)))
-        .with("math", move |options, base| Questions::load_math(options, base, Some(&checker)))
+/// Lets the kinds of a registry grade with what needs Python.
+pub fn with_graders(registry: Registry, symbolic: Arc<dyn Symbolic>, own: Arc<dyn Checkers>) -> Registry {
+    let graders = Graders { symbolic, own };
+    type Loader = fn(&Table, &Path, Option<&Graders>) -> Result<Questions>;
+    let kinds: [(&str, Loader); 3] =
+        [("questions", Questions::load), ("math", Questions::load_math), ("reasoning_gym", Questions::load_generated)];
+    kinds.into_iter().fold(registry, |registry, (kind, load)| {
+        let graders = graders.clone();
+        registry.with_task(kind, move |options, base| {
+            let questions = load(options, base, Some(&graders))?;
+            // No file shows that another version of a package makes other problems.
+            let contents = (kind == "reasoning_gym").then(|| questions.digest());
+            let mut task = Task::new(questions);
+            task.contents = contents;
+            Ok(task)
+        })
+    })
 }
 
 /// Lets a registry run SWE-bench, with this reader of its tests' logs.

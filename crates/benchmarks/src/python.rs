@@ -8,9 +8,11 @@ use tokio::sync::OnceCell;
 
 /// A sandbox with Python, which is started when it is first needed.
 pub(crate) struct Python {
-    limits: Limits,
-    read: Vec<PathBuf>,
+    pub(crate) limits: Limits,
+    pub(crate) read: Vec<PathBuf>,
     unconfined: bool,
+    /// How many commands may run at once, if not one for each core.
+    pub(crate) slots: Option<usize>,
     sandbox: OnceCell<Sandbox>,
 }
 
@@ -21,13 +23,16 @@ impl Python {
         let read = read.iter().map(|path| locate(base, path)).collect();
         limits.timeout = timeout.unwrap_or(10.0);
         limits.memory_mib = 1024;
-        Self { limits, read, unconfined, sandbox: OnceCell::new() }
+        Self { limits, read, unconfined, slots: None, sandbox: OnceCell::new() }
     }
 
     /// A checker that cannot run is an error, never a zero.
     pub(crate) async fn start(&self) -> Result<&Sandbox> {
         let start = async || {
-            let sandbox = Sandbox::new(&self.read, self.unconfined).await?;
+            let mut sandbox = Sandbox::new(&self.read, self.unconfined).await?;
+            if let Some(slots) = self.slots {
+                sandbox = sandbox.with_slots(slots);
+            }
             match sandbox.run_files("python3 -c 'zip(strict=True)'", &[], Limits::default()).await? {
                 probe if probe.ending == Ending::Exited(0) => Ok(sandbox),
                 probe => Err(Error::Input(format!(

@@ -1,5 +1,8 @@
 //! What `branchwise run` prints: the closing tables, or with `--dry-run` what would run.
 
+use std::collections::BTreeSet;
+use std::iter::once;
+
 use branchwise_experiment::{ArmSummary, Difference, Preview, Summary};
 use branchwise_input::{Table, to_table};
 use branchwise_search::Aggregate;
@@ -13,6 +16,10 @@ type Column = (&'static str, fn(&ArmSummary) -> Option<String>);
 
 const COLUMNS: &[Column] = &[
     ("arm", |arm| Some(arm.name.clone())),
+    ("score", |arm| {
+        let interval = arm.score_interval.map(|[low, high]| format!(" ({} to {})", figure(low), figure(high)));
+        Some(figure(arm.score?) + &interval.unwrap_or_default())
+    }),
     ("solved", |arm| Some(format!("{}/{}", arm.solved, arm.problems))),
     ("95% interval", |arm| Some(format!("{:.0}-{}", 100.0 * arm.interval[0], percent(arm.interval[1])))),
     ("errors", |arm| (arm.errors > 0).then(|| count(arm.errors as u64))),
@@ -23,6 +30,8 @@ const COLUMNS: &[Column] = &[
         let cut_off = arm.counts.get("cut_off")?;
         Some(format!("{cut_off}/{}", arm.counts.get("replies")?))
     }),
+    ("not applied", |arm| arm.counts.get("not_applied").copied().map(count)),
+    ("programs failed", |arm| Some(format!("{}/{}", arm.counts.get("failed")?, arm.counts.get("programs")?))),
     ("proof right", |arm| arm.counts.get("proof_right").map(|right| format!("{right}/{}", arm.problems))),
     ("F1", |arm| Some(percent(*arm.counts.get("f1_millionths")? as f64 / 1e6 / arm.problems as f64))),
     ("steps", |arm| arm.counts.get("steps").copied().map(count)),
@@ -41,6 +50,15 @@ const COLUMNS: &[Column] = &[
     }),
 ];
 
+/// A score with four digits that matter, or all those before its point.
+fn figure(score: f64) -> String {
+    let whole_digits = if score == 0.0 { 1.0 } else { score.abs().log10().floor() + 1.0 };
+    if whole_digits.abs() > 8.0 {
+        return format!("{score:.3e}");
+    }
+    format!("{:.*}", (4.0 - whole_digits).max(0.0) as usize, score + 0.0)
+}
+
 fn share(arm: &ArmSummary, count: &str) -> Option<String> {
     Some(percent(*arm.counts.get(count)? as f64 / arm.problems as f64))
 }
@@ -56,6 +74,7 @@ pub fn closing(summary: &Summary) -> String {
     let header: Vec<_> = columns.iter().map(|column| column.0).collect();
     let row = |arm| columns.iter().map(|column| column.1(arm).unwrap_or("-".into())).collect();
     let mut lines = vec![output::table(&header, summary.arms.iter().map(row)), String::new()];
+    lines.extend(further_scores(summary).into_iter().flat_map(|table| [table, String::new()]));
     lines.extend(leads(summary).into_iter().flat_map(|table| [table, String::new()]));
     lines.extend(by_model(summary).into_iter().flat_map(|table| [table, String::new()]));
     for arms in summary.arms.chunk_by(|a, b| a.given == b.given).filter(|arms| !arms[0].given.is_empty()) {
@@ -94,20 +113,44 @@ fn by_model(summary: &Summary) -> Option<String> {
     (!rows.is_empty()).then(|| output::table(&["arm", "model", "distinct tokens", "FLOPs"], rows))
 }
 
-/// How far the best arm is ahead of each other one.
+/// The means of the scores beside the main one.
+fn further_scores(summary: &Summary) -> Option<String> {
+    let names: BTreeSet<_> = summary.arms.iter().flat_map(|arm| arm.scores.keys()).collect();
+    let plain: Vec<_> = names.iter().map(|name| output::plain(name)).collect();
+    let header: Vec<_> = once("arm").chain(plain.iter().map(String::as_str)).collect();
+    let row = |arm: &ArmSummary| {
+        let means = names.iter().map(|&name| arm.scores.get(name).copied().map_or("-".into(), figure));
+        once(arm.name.clone()).chain(means).collect()
+    };
+    (!names.is_empty()).then(|| output::table(&header, summary.arms.iter().map(row)))
+}
+
+/// How far the best arm is ahead of each other one: by its score if it has one, and else in points of accuracy.
 fn leads(summary: &Summary) -> Option<String> {
-    let best = &summary.arms.iter().rev().max_by_key(|arm| arm.solved).filter(|_| summary.arms.len() > 1)?.name;
-    let row = |Difference { arm, against, difference, interval: [low, high], .. }: &Difference| {
-        let (other, points) = match (arm == best, against == best) {
-            (true, _) => (against, [*difference, *low, *high]),
-            (_, true) => (arm, [-difference, -high, -low]),
+    if summary.arms.len() < 2 {
+        return None;
+    }
+    let best = ArmSummary::best_of(&summary.arms)?;
+    let row = |paired: &Difference| {
+        let (other, sign) = match (paired.arm == best.name, paired.against == best.name) {
+            (true, _) => (&paired.against, 1.0),
+            (_, true) => (&paired.arm, -1.0),
             _ => return None,
         };
-        let [lead, low, high] = points.map(|share| 100.0 * share + 0.0);
-        Some(vec![other.clone(), format!("{lead:+.1}"), format!("{low:+.1} to {high:+.1}")])
+        let show = |lead: f64| match best.score {
+            Some(_) => format!("{}{}", if sign * lead < 0.0 { "" } else { "+" }, figure(sign * lead)),
+            None => format!("{:+.1}", 100.0 * sign * lead + 0.0),
+        };
+        let (lead, interval) = match best.score {
+            Some(_) => (paired.score_difference?, paired.score_interval),
+            None => (paired.difference, Some(paired.interval)),
+        };
+        let ends = interval.map(|[low, high]| if sign > 0.0 { [low, high] } else { [high, low] });
+        Some(vec![other.clone(), show(lead), ends.map_or("-".into(), |ends| ends.map(show).join(" to "))])
     };
+    let unit = if best.score.is_some() { "score" } else { "points" };
     Some(output::table(
-        &[&output::plain(&format!("{best} against")), "points", "95% interval"],
+        &[&output::plain(&format!("{} against", best.name)), unit, "95% interval"],
         summary.differences.iter().filter_map(row),
     ))
 }

@@ -1,7 +1,7 @@
 //! `branchwise watch`: a run's report, served on loopback and kept up to date.
 
 use std::net::Ipv4Addr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use axum::Router;
 use axum::extract::{Request, State};
@@ -12,6 +12,7 @@ use axum::routing::get;
 use branchwise_experiment::{DEFAULT_PAGE_BYTES, Page, Run};
 use branchwise_input::at;
 use branchwise_task::Result;
+use serde_json::Value;
 use tokio::net::TcpListener;
 
 use crate::{Verdict, output};
@@ -34,6 +35,7 @@ pub(crate) async fn watch(Arguments { folder, port }: Arguments) -> Result<Verdi
     output::note("Ctrl-C ends the watching, and leaves the run alone.");
     let routes = Router::new()
         .route("/", get(page))
+        .route("/data", get(data))
         .route("/version", get(async |State(folder): State<PathBuf>| Run::version(&folder)))
         .layer(from_fn(only_for_loopback))
         .with_state(folder);
@@ -42,13 +44,23 @@ pub(crate) async fn watch(Arguments { folder, port }: Arguments) -> Result<Verdi
 }
 
 async fn page(State(folder): State<PathBuf>) -> Response {
-    let build = || {
-        let (version, mut page) = (Run::version(&folder), Page::new(DEFAULT_PAGE_BYTES));
-        page.add_path(&folder).map(|()| page.live_html(&version))
+    respond(&folder, |data| Html(branchwise_report::page(&data))).await
+}
+
+async fn data(State(folder): State<PathBuf>) -> Response {
+    respond(&folder, |data| ([(header::CONTENT_TYPE, "application/json")], data.to_string())).await
+}
+
+async fn respond<R: IntoResponse>(folder: &Path, show: impl Fn(Value) -> R) -> Response {
+    let read = || {
+        let version = Run::version(folder);
+        let mut page = Page::new(DEFAULT_PAGE_BYTES);
+        page.add_path(folder).map(|()| page.live_data(&version))
     };
-    match tokio::task::block_in_place(build) {
-        Ok(html) => ([(header::CACHE_CONTROL, "no-store")], Html(html)).into_response(),
-        Err(error) => (StatusCode::SERVICE_UNAVAILABLE, error.to_string()).into_response(),
+    match tokio::task::block_in_place(read) {
+        Ok(data) => ([(header::CACHE_CONTROL, "no-store")], show(data)).into_response(),
+        // A resumed run may be rewriting its files, so the browser is told to ask again.
+        Err(error) => (StatusCode::SERVICE_UNAVAILABLE, [(header::REFRESH, "1")], error.to_string()).into_response(),
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::iter::{repeat, repeat_n};
 
-use branchwise_search::{Ending, Poll};
-use branchwise_task::CandidateRecord;
+use branchwise_search::{Ending, NodeId, Poll, Select, Settings, Status};
+use branchwise_task::{CandidateRecord, TreeRecord, main_score};
 use itertools::Itertools;
 use rand::SeedableRng;
 use rand::seq::SliceRandom;
@@ -30,7 +30,7 @@ pub struct Curves<T> {
     pub best: Vec<T>,
 }
 
-/// How often each way of choosing is right.
+/// What each way of choosing is worth.
 #[derive(Clone, Copy, Default)]
 struct Shares {
     majority: f64,
@@ -39,8 +39,11 @@ struct Shares {
 }
 
 /// A search's sampled paths, and the election among some of them.
-struct Pool<'a> {
-    candidates: &'a [CandidateRecord],
+struct Pool {
+    /// What each candidate is worth.
+    worth: Vec<f64>,
+    /// What it is worth to have no finished path.
+    least: f64,
     /// Each path's candidate, if it finished.
     paths: Vec<Option<usize>>,
     poll: Poll,
@@ -48,26 +51,13 @@ struct Pool<'a> {
 
 /// The curves of `paths` sampled paths. Those that are not among the candidates never finished.
 pub(crate) fn of_pool(candidates: &[CandidateRecord], paths: usize) -> Curves<f64> {
-    let voters = candidates.iter().enumerate().flat_map(|(at, candidate)| repeat_n(Some(at), candidate.votes as usize));
-    let mut pool = Pool {
-        candidates,
-        paths: voters.chain(repeat(None)).take(paths).collect(),
-        poll: Poll::new(&Vec::from_iter(candidates.iter().map(|stored| stored.ungraded(Ending::Finished)))),
-    };
+    let mut pool = Pool::new(candidates, paths, |candidate| candidate.right.into());
     let right = pool.paths.iter().flatten().filter(|&&at| candidates[at].right).count();
     let pass: Vec<_> = (1..=paths).map(|k| 1.0 - all_within(paths - right, paths, k)).collect();
     if right == 0 || right == paths {
         return Curves { majority: pass.clone(), weighted: pass.clone(), best: pass.clone(), pass };
     }
-    let mut shares = pool.drawn();
-    let mut subsets = 1.0;
-    shares[paths - 1] = pool.counted(paths);
-    for k in 1..=paths / 2 {
-        subsets = subsets * (paths - k + 1) as f64 / k as f64;
-        for size in [k, paths - k].into_iter().filter(|&size| subsets * size as f64 <= MOST_COUNTED) {
-            shares[size - 1] = pool.counted(size);
-        }
-    }
+    let shares = pool.shares();
     Curves {
         pass,
         majority: shares.iter().map(|share| share.majority).collect(),
@@ -76,14 +66,58 @@ pub(crate) fn of_pool(candidates: &[CandidateRecord], paths: usize) -> Curves<f6
     }
 }
 
-impl Pool<'_> {
-    /// Counts the leaders that are right.
+/// The expected score of the path that these settings hand in, from k = 1. It is empty for a task without scores.
+pub(crate) fn scores_of_pool(tree: &TreeRecord, paths: usize, settings: &Settings) -> Vec<f64> {
+    let candidates = &tree.candidates;
+    if paths == 0 || candidates.iter().all(|candidate| candidate.scores.is_empty()) {
+        return Vec::new();
+    }
+    let is_finished = |end: &NodeId| matches!(tree.nodes[*end].status, Status::Goal | Status::Terminal);
+    let all_finished = candidates.iter().all(|candidate| candidate.path.last().is_some_and(is_finished));
+    let select = if all_finished { settings.selection() } else { settings.select.unwrap_or(Select::BestReward) };
+    let chosen = |share: Shares| match select {
+        Select::Majority => share.majority,
+        Select::WeightedVote => share.weighted,
+        _ => share.best,
+    };
+    let mut pool = Pool::new(candidates, paths, |candidate| main_score(&candidate.scores, candidate.right));
+    pool.shares().into_iter().map(chosen).collect()
+}
+
+impl Pool {
+    fn new(candidates: &[CandidateRecord], paths: usize, worth: impl Fn(&CandidateRecord) -> f64) -> Self {
+        let voters =
+            candidates.iter().enumerate().flat_map(|(at, candidate)| repeat_n(Some(at), candidate.votes as usize));
+        Self {
+            worth: candidates.iter().map(&worth).collect(),
+            least: candidates.iter().map(&worth).fold(0.0, f64::min),
+            paths: voters.chain(repeat(None)).take(paths).collect(),
+            poll: Poll::new(&Vec::from_iter(candidates.iter().map(|stored| stored.ungraded(Ending::Finished)))),
+        }
+    }
+
+    /// For each k from 1.
+    fn shares(&mut self) -> Vec<Shares> {
+        let paths = self.paths.len();
+        let mut shares = self.drawn();
+        let mut subsets = 1.0;
+        shares[paths - 1] = self.counted(paths);
+        for k in 1..=paths / 2 {
+            subsets = subsets * (paths - k + 1) as f64 / k as f64;
+            for size in [k, paths - k].into_iter().filter(|&size| subsets * size as f64 <= MOST_COUNTED) {
+                shares[size - 1] = self.counted(size);
+            }
+        }
+        shares
+    }
+
+    /// Adds what the leaders are worth.
     fn add_leaders(&self, sums: &mut Shares) {
-        let is_right = |leader: Option<usize>| f64::from(leader.is_some_and(|at| self.candidates[at].right));
+        let worth = |leader: Option<usize>| leader.map_or(self.least, |at| self.worth[at]);
         let leaders = self.poll.leaders();
-        sums.majority += is_right(leaders.majority);
-        sums.weighted += is_right(leaders.weighted);
-        sums.best += is_right(leaders.best);
+        sums.majority += worth(leaders.majority);
+        sums.weighted += worth(leaders.weighted);
+        sums.best += worth(leaders.best);
     }
 
     /// The first k of a shuffled pool are a random subset, so one pass gives a draw for every k.
@@ -126,7 +160,7 @@ impl Shares {
 
 #[cfg(test)]
 mod tests {
-    use branchwise_search::{Candidate, Select, Standing, elect};
+    use branchwise_search::{Candidate, Standing, elect};
     use proptest::prelude::*;
 
     use super::*;
@@ -138,7 +172,7 @@ mod tests {
             let answer = party.map(|party| party.to_string());
             let standing = Standing::new(if node % 5 == 3 { Ending::Goal } else { Ending::Finished });
             let candidate = Candidate { path: vec![node], reward, standing, answer, votes: 1, weight: None, party };
-            (kind < 4).then(|| CandidateRecord::new(candidate, kind == 0, Default::default()))
+            (kind < 4).then(|| CandidateRecord::new(candidate, (kind == 0).into()))
         };
         paths.iter().enumerate().map(path).collect()
     }

@@ -41,6 +41,11 @@ pub struct RunInfo {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) contents: Option<String>,
     pub(crate) prompts: BTreeMap<String, String>,
+    /// The user's Python files, by name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) sources: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) commit: Option<String>,
     pub(crate) environment: Table,
 }
 
@@ -169,6 +174,9 @@ impl RunInfo {
         unite(&mut self.seeds, old.seeds, |seed| *seed);
         unite(&mut self.problems, old.problems, String::clone);
         self.prompts.extend(old.prompts);
+        for (name, text) in old.sources {
+            self.sources.entry(name).or_insert(text);
+        }
         for (name, model) in old.models {
             self.models.entry(name).or_insert(model);
         }

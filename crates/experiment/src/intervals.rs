@@ -3,6 +3,8 @@
 
 use statrs::distribution::{Beta, ContinuousCDF, StudentsT};
 
+use statrs::statistics::Statistics;
+
 const TAIL: f64 = 0.025;
 
 /// Clopper and Pearson's interval for an accuracy. Where seeds disagree, problems vary less than coins would, and
@@ -23,9 +25,18 @@ pub(crate) fn of_accuracy(accuracy: f64, shares: &[f64]) -> [f64; 2] {
 pub(crate) fn of_difference(differences: &[f64]) -> [f64; 2] {
     let (mean, variance) = mean_and_variance(differences, [-1.0, 1.0]);
     let freedom = differences.len() as f64 + 1.0;
-    let quantile = StudentsT::new(0.0, 1.0, freedom).map_or(f64::INFINITY, |t| t.inverse_cdf(1.0 - TAIL));
-    let half_width = quantile * (variance / freedom).sqrt();
+    let half_width = student_quantile(freedom) * (variance / freedom).sqrt();
     [(mean - half_width).max(-1.0), (mean + half_width).min(1.0)]
+}
+
+/// Student's interval for the mean of any numbers. One number gives none.
+pub(crate) fn of_mean(values: &[f64]) -> Option<[f64; 2]> {
+    let half_width = student_quantile(values.len() as f64 - 1.0) * values.std_dev() / (values.len() as f64).sqrt();
+    half_width.is_finite().then(|| [values.mean() - half_width, values.mean() + half_width])
+}
+
+fn student_quantile(freedom: f64) -> f64 {
+    StudentsT::new(0.0, 1.0, freedom).map_or(f64::INFINITY, |t| t.inverse_cdf(1.0 - TAIL))
 }
 
 fn mean_and_variance(values: &[f64], added: [f64; 2]) -> (f64, f64) {

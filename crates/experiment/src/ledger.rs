@@ -15,7 +15,9 @@ use serde_json::json;
 use crate::files_read::FilesRead;
 use crate::folder::{CURVES, ENGINE, FILES, PROMPTS, REPORT, RESULTS, RUN, SUMMARY, TREES};
 use crate::info::Key;
-use crate::{DEFAULT_PAGE_BYTES, Ended, Error, Page, Progress, Result, Row, Run, RunInfo, at, predictions, resume};
+use crate::{
+    DEFAULT_PAGE_BYTES, Ended, Error, Page, Progress, Result, Row, Run, RunInfo, at, products, resume, sources,
+};
 
 const LOCK: &str = ".lock";
 /// Beyond this many, the lines of prompts that were written are forgotten. One may then be stored twice.
@@ -75,9 +77,10 @@ impl Ledger {
     }
 
     fn check_ours(folder: &Path) -> Result<()> {
-        let foreign = [RESULTS, TREES, PROMPTS, ENGINE, CURVES, FILES, SUMMARY, REPORT, "prompts", predictions::FOLDER]
+        let foreign = [RESULTS, TREES, PROMPTS, ENGINE, CURVES, FILES, SUMMARY, REPORT, "prompts", sources::FOLDER]
             .into_iter()
-            .find(|it| folder.join(it).exists());
+            .chain(products::FOLDERS)
+            .find(|name| folder.join(name).exists());
         if let Some(file) = foreign.filter(|_| !folder.join(RUN).exists()) {
             return Err(Error::Input(format!("{} has a {file} but no {RUN}: choose another folder", folder.display())));
         }
@@ -93,11 +96,8 @@ impl Ledger {
             resume::take_over(&mut run, Run::load(folder)?)?;
         }
         replace_file(&folder.join(RUN), format!("{:#}\n", json!(run.info)))?;
-        for (name, text) in &run.info.prompts {
-            std::fs::create_dir_all(folder.join("prompts"))
-                .map_err(at(format!("cannot write {}", folder.display())))?;
-            replace_file(&folder.join("prompts").join(name), text)?;
-        }
+        sources::write(&folder.join("prompts"), &run.info.prompts)?;
+        sources::write(&folder.join(sources::FOLDER), &run.info.sources)?;
 
         let done: HashSet<_> = run.rows.iter().map(Row::key).collect();
         let open = |file: &str| LineWriter::open(folder.join(file));
@@ -206,7 +206,7 @@ impl Ledger {
         run.summary = Some(run.summarise()?);
         let mut page = Page::new(DEFAULT_PAGE_BYTES);
         page.add_run(&run)?;
-        predictions::write(&run)?;
+        products::write(&run)?;
         replace_file(&run.folder.join(REPORT), page.html())?;
         replace_file(&run.folder.join(SUMMARY), format!("{:#}\n", json!(run.summary)))?;
         Ok(run)

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::folder::PROMPTS;
 use crate::info::Key;
-use crate::{ArmSummary, Error, Progress, Result, Row, Run, Summary, TreeDetail, statistics, trees};
+use crate::{ArmSummary, Error, Progress, Result, Row, Run, RunInfo, Summary, TreeDetail, statistics, trees};
 
 /// About how much room each run's trees get in a page, unless the user gives more.
 pub const DEFAULT_PAGE_BYTES: u64 = 20_000_000;
@@ -50,7 +50,9 @@ impl Page {
         let lines = read_lines(&run.folder.join(PROMPTS))?.map(|line| Ok(line?));
         let mut entry = self.entry(&run.rows, run.trees()?, lines)?;
         entry["name"] = distinct_name(&run.folder, &self.runs).into();
-        (entry["info"], entry["summary"]) = (json!(run.info), json!(summary));
+        // A report is passed around more freely than code is.
+        entry["info"] = json!(RunInfo { sources: Default::default(), ..run.info.clone() });
+        entry["summary"] = json!(summary);
         (entry["finished"], entry["timeline"]) = (run.summary.is_some().into(), timeline(&progress));
         entry["experiment_toml"] = toml::to_string(&run.info.experiment).unwrap_or_default().into();
         self.runs.push(entry);
@@ -121,12 +123,12 @@ impl Page {
         branchwise_report::page(&self.data())
     }
 
-    /// The page for a server whose `/version` changes when there is a newer one.
-    pub fn live_html(&self, version: &str) -> String {
+    /// The page's data for a server whose `/version` changes when there is newer.
+    pub fn live_data(&self, version: &str) -> Value {
         let mut data = self.data();
         data["live"] = true.into();
         data["version"] = version.into();
-        branchwise_report::page(&data)
+        data
     }
 
     fn data(&self) -> Value {

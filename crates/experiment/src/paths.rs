@@ -8,8 +8,22 @@ use serde_json::Value;
 use crate::{Error, Result};
 
 /// The keys of a task that are no paths. A Python task finds its own files.
-const NO_PATHS: [&str; 11] =
-    ["kind", "answer", "problem", "grader", "template", "system", "stop", "extract", "instances", "entry", "options"];
+const NO_PATHS: [&str; 14] = [
+    "goal",
+    "dataset",
+    "config",
+    "kind",
+    "answer",
+    "problem",
+    "grader",
+    "template",
+    "system",
+    "stop",
+    "extract",
+    "instances",
+    "entry",
+    "options",
+];
 
 /// Fails if a path that is `written` in a file, and not overridden, would be taken from the working folder.
 pub(crate) fn check(written: &Table, overrides: &[String], base: &Path) -> Result<()> {

@@ -19,6 +19,12 @@ pub struct Difference {
     pub difference: f64,
     /// Its 95% interval, from the differences on each problem.
     pub interval: [f64; 2],
+    /// The first score less the second, over the searches that both have graded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub score_difference: Option<f64>,
+    /// Its 95% interval.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub score_interval: Option<[f64; 2]>,
 }
 
 /// The sums over an arm's rows, and what follows from them.
@@ -39,6 +45,15 @@ pub struct ArmSummary {
     pub accuracy: f64,
     /// Its 95% interval, with the problem as the unit.
     pub interval: [f64; 2],
+    /// Its mean score, for a task that has scores. Rows with an error do not count.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub score: Option<f64>,
+    /// Its 95% interval, with the problem as the unit, or the seed if there is one problem.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub score_interval: Option<[f64; 2]>,
+    /// The mean of each further score, over the rows that have it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub scores: BTreeMap<String, f64>,
     /// For k from 1 to the number of seeds, the share of problems that at least one of k seeds solves.
     pub pass_at_k: Vec<f64>,
     /// Likewise, the share that all of k seeds solve.
@@ -69,6 +84,14 @@ pub struct ArmSummary {
 }
 
 impl ArmSummary {
+    /// The arm with the best score or else the most rows solved. Of equal ones, it is the first.
+    pub fn best_of(arms: &[Self]) -> Option<&Self> {
+        let score = |arm: &Self| arm.score.unwrap_or(f64::NEG_INFINITY);
+        arms.iter()
+            .rev()
+            .max_by(|first, second| score(first).total_cmp(&score(second)).then(first.solved.cmp(&second.solved)))
+    }
+
     pub(crate) fn add(&mut self, row: &Row) {
         self.problems += 1;
         self.solved += usize::from(row.solved);
@@ -97,6 +120,12 @@ pub struct AtK {
     pub tokens: Vec<f64>,
     /// Likewise, if it is known.
     pub flops: Option<Vec<f64>>,
+    /// The mean score of the path that the arm would hand in, for a task that has scores.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub score: Vec<f64>,
+    /// Its 95% intervals, if there are several searches.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub score_intervals: Vec<[f64; 2]>,
 }
 
 /// An arm's accuracy, had its searches been stopped after so many iterations.
@@ -113,4 +142,10 @@ pub struct AtBudget {
     pub accuracy: f64,
     /// Its 95% interval.
     pub interval: [f64; 2],
+    /// The mean score, once every search has an answer with one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub score: Option<f64>,
+    /// Its 95% interval.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub score_interval: Option<[f64; 2]>,
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use branchwise_input::{read_lines, replace_file};
 use branchwise_search::{Aggregate, Candidate, Ending, NodeId, Select, Settings, Status, elect, form_parties};
-use branchwise_task::{Arm, CandidateRecord, Registry, StoredReply, TreeRecord};
+use branchwise_task::{Arm, CandidateRecord, Grade, Mark, NodeRecord, Registry, SCORE, StoredReply, TreeRecord};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -14,7 +14,7 @@ use crate::files_read::FilesRead;
 use crate::folder::{CURVES, PROMPTS, RUN, SUMMARY};
 use crate::info::Key;
 use crate::scaling::Scaling;
-use crate::{Ended, Error, Experiment, Ledger, Result, Row, Run, RunInfo, TreeDetail, at, at_k, fingerprint};
+use crate::{Ended, Error, Experiment, Ledger, Result, Row, Run, RunInfo, TreeDetail, at, at_k, fingerprint, sources};
 
 /// The keys that say nothing of how a search went.
 const TASK_KEYS: [&str; 4] = ["task.problems", "task.answer", "task.grader", "task.extract"];
@@ -39,6 +39,7 @@ pub async fn regrade(folder: &Path, overrides: &[String], out: &Path, registry: 
     info.fingerprint = json!({"kind": experiment.kind, "keys": experiment.task,
                               "files": fingerprint::of_files(&setup.files), "regraded": true});
     info.is_sample = setup.task.is_sample;
+    info.sources.extend(sources::of(&setup, &experiment.base)?);
     info.contents.clone_from(&setup.task.contents);
     let changes = changes_to_task(&run, &info)?;
     let mut arms = HashMap::new();
@@ -103,6 +104,9 @@ pub async fn regrade(folder: &Path, overrides: &[String], out: &Path, registry: 
         }
         if let Some(scaling) = &mut scaling {
             scaling.at_k = scaling.at_k.take().map(|_| at_k::of_pool(&tree.candidates, row.iterations));
+            if scaling.at_k.is_some() {
+                scaling.score_at_k = at_k::scores_of_pool(&tree, row.iterations, &arms[&key.arm].settings);
+            }
             scaling.interim.clone_from(&tree.interim);
         }
         ledger.record(Ended { tree: Some(tree), scaling, ..Ended::stored(row) })?;
@@ -151,8 +155,12 @@ fn check(run: &Run, overrides: &[String], out: &Path) -> Result<()> {
 fn take_grades_away(row: &mut Row, tree: &mut TreeRecord, error: &Error) {
     row.error = Some(error.to_string());
     row.solved = false;
+    row.scores.clear();
     row.candidates_right = 0;
-    tree.candidates.iter_mut().for_each(|candidate| candidate.right = false);
+    for candidate in &mut tree.candidates {
+        candidate.right = false;
+        candidate.scores.clear();
+    }
     tree.interim.clear();
 }
 
@@ -181,7 +189,10 @@ impl Grader<'_> {
     }
 
     fn check_tree(&self, tree: &TreeRecord) -> Result<(), &'static str> {
-        if tree.candidates.iter().flat_map(|candidate| &candidate.path).any(|&id| id >= tree.nodes.len()) {
+        let ends = tree.interim.iter().filter_map(|interim| interim.end.as_ref());
+        let parents = tree.nodes.iter().filter_map(|node| node.parent.as_ref());
+        let paths = tree.candidates.iter().flat_map(|candidate| &candidate.path).chain(&tree.path);
+        if paths.chain(ends).chain(parents).any(|&id| id >= tree.nodes.len()) {
             Err("it is damaged")
         } else if tree.stepwise && self.is_changed && !self.settings.algorithm.traits().is_greedy {
             Err("each of its steps was chosen and then really taken, so another choice needs a new search")
@@ -205,24 +216,27 @@ impl Grader<'_> {
         candidate
     }
 
+    async fn mark(&self, index: usize, nodes: &[NodeRecord], path: &[NodeId]) -> Result<Option<Mark>> {
+        let steps = path.iter().filter_map(|&id| nodes[id].action.as_deref()).collect();
+        self.arm.mark(index, &StoredReply { steps, end: path.last().map(|&id| &nodes[id]) }).await
+    }
+
     async fn regrade(&self, index: usize, row: &mut Row, tree: &mut TreeRecord) -> Result<()> {
         let mut candidates = Vec::new();
-        let mut verdicts = Vec::new();
+        let mut grades = Vec::new();
         let mut is_read_otherwise = false;
         let mut is_marked = false;
         for stored in &tree.candidates {
-            let steps = stored.path.iter().filter_map(|&id| tree.nodes[id].action.as_deref()).collect();
-            let reply = StoredReply { steps, end: stored.path.last().map(|&id| &tree.nodes[id]) };
             let mut candidate = self.candidate(stored, tree);
-            let mut right = stored.right;
-            if let Some(mark) = self.arm.mark(index, &reply).await? {
+            let mut grade = stored.grade();
+            if let Some(mark) = self.mark(index, &tree.nodes, &stored.path).await? {
                 is_marked = true;
                 is_read_otherwise |= mark.answer != stored.answer;
                 candidate.answer = mark.answer;
-                right = mark.right;
+                grade = Grade { counts: grade.counts, ..mark.grade };
             }
             candidates.push(candidate);
-            verdicts.push(right);
+            grades.push(grade);
         }
         if is_marked {
             row.error = None;
@@ -240,16 +254,16 @@ impl Grader<'_> {
             tree.path.clone_from(&chosen.path);
             row.plan = self.arm.plan(tree);
         }
-        for ((stored, candidate), right) in tree.candidates.iter_mut().zip(candidates).zip(verdicts) {
-            *stored = CandidateRecord::new(candidate, right, std::mem::take(&mut stored.counts));
-        }
+        tree.candidates =
+            candidates.into_iter().zip(grades).map(|(path, grade)| CandidateRecord::new(path, grade)).collect();
         if let Some(chosen) = tree.candidates.iter().find(|candidate| candidate.path == tree.path) {
             row.solved = chosen.right;
             row.answer.clone_from(&chosen.answer);
             row.reward = chosen.reward;
             row.counts.extend(chosen.counts.clone());
-        } else if self.is_changed {
-            row.reward = self.settings.return_of(tree.path.iter().map(|&id| step_reward(tree, id)));
+            row.set_scores(&chosen.scores);
+        } else {
+            self.regrade_unfinished(index, row, tree).await?;
         }
         row.count_candidates(&tree.candidates);
         // The earlier answers were chosen in the old way, so they stand only if that has not changed.
@@ -258,7 +272,32 @@ impl Grader<'_> {
         }
         for interim in &mut tree.interim {
             let candidate = tree.candidates.iter().find(|candidate| candidate.path.last().copied() == interim.end);
-            interim.right = candidate.map_or(interim.right, |candidate| candidate.right);
+            if let Some(candidate) = candidate {
+                interim.right = candidate.right;
+                interim.score = candidate.scores.get(SCORE).copied();
+            } else if let Some(mark) = self.mark_unfinished(index, &tree.nodes, interim.end).await? {
+                interim.right = mark.grade.is_right;
+                interim.score = mark.grade.scores.get(SCORE).copied();
+            }
+        }
+        Ok(())
+    }
+
+    /// Only some checkers grade a path that has not ended. For the others it is wrong.
+    async fn mark_unfinished(&self, index: usize, nodes: &[NodeRecord], end: Option<NodeId>) -> Result<Option<Mark>> {
+        let mut path: Vec<_> = std::iter::successors(end, |&id| nodes[id].parent).take(nodes.len()).collect();
+        path.reverse();
+        let mark = self.mark(index, nodes, &path).await?;
+        Ok(mark.map(|mark| if self.arm.needs.grades_unfinished { mark } else { Mark { grade: false.into(), ..mark } }))
+    }
+
+    async fn regrade_unfinished(&self, index: usize, row: &mut Row, tree: &TreeRecord) -> Result<()> {
+        if self.is_changed {
+            row.reward = self.settings.return_of(tree.path.iter().map(|&id| step_reward(tree, id)));
+        }
+        if let Some(mark) = self.mark_unfinished(index, &tree.nodes, tree.path.last().copied()).await? {
+            row.solved = mark.grade.is_right;
+            row.set_scores(&mark.grade.scores);
         }
         Ok(())
     }

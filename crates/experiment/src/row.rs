@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use branchwise_lm::Usage;
-use branchwise_task::{CandidateRecord, Graded};
-use serde::{Deserialize, Serialize};
+use branchwise_task::{CandidateRecord, Graded, SCORE, Scores, main_score};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
 
 use crate::info::Key;
 
@@ -54,17 +55,47 @@ pub struct Row {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub sample: bool,
     /// The task's own counts.
-    #[serde(flatten)]
+    #[serde(flatten, deserialize_with = "whole_numbers")]
     pub counts: BTreeMap<String, u64>,
+    /// The checker's scores. They are told from the counts by their decimal points.
+    #[serde(flatten, deserialize_with = "real_numbers")]
+    pub scores: Scores,
 }
 
-fn or_minus_infinity<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+fn whole_numbers<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, u64>, D::Error> {
+    let fields = BTreeMap::<String, Value>::deserialize(deserializer)?;
+    Ok(fields.into_iter().filter_map(|(name, value)| Some((name, value.as_u64()?))).collect())
+}
+
+fn real_numbers<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Scores, D::Error> {
+    let mut fields = BTreeMap::<String, Value>::deserialize(deserializer)?;
+    fields.retain(|name, value| name == SCORE || !value.is_u64());
+    Ok(fields.into_iter().filter_map(|(name, value)| Some((name, value.as_f64()?))).collect())
+}
+
+fn or_minus_infinity<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
     Ok(Option::deserialize(deserializer)?.unwrap_or(f64::NEG_INFINITY))
 }
 
 impl Row {
     pub(crate) fn key(&self) -> Key {
         Key { arm: self.arm.clone(), problem: self.problem.clone(), seed: self.seed }
+    }
+
+    /// Its main score. A search or a checker that failed has none, and never a zero.
+    pub(crate) fn score(&self) -> Option<f64> {
+        self.error.is_none().then(|| main_score(&self.scores, self.solved))
+    }
+
+    /// A score that is named as one of the row's own fields is kept as `score_NAME`.
+    pub(crate) fn set_scores(&mut self, scores: &Scores) {
+        let every_field = Self { sample: true, failed_tests: vec![String::new()], ..Self::default() };
+        let fields = serde_json::json!(every_field);
+        let is_taken = |name: &String| fields.get(name).is_some() || self.counts.contains_key(name);
+        let named = |(name, &value): (&String, &f64)| {
+            (if is_taken(name) { format!("{SCORE}_{name}") } else { name.clone() }, value)
+        };
+        self.scores = scores.iter().map(named).collect();
     }
 
     pub(crate) fn count_candidates(&mut self, candidates: &[CandidateRecord]) {
@@ -88,6 +119,7 @@ impl Row {
                 self.iterations = graded.iterations;
                 self.expansions = graded.expansions;
                 self.counts.clone_from(&graded.counts);
+                self.set_scores(&graded.scores);
                 self.failed_tests.clone_from(&graded.failed_tests);
             }
             Err(error) => {

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::at_k::{self, Curves};
 use crate::info::Key;
+use crate::scores::Sample;
 use crate::{ArmSummary, AtBudget, AtK, Row, intervals};
 
 /// A line of `curves.jsonl`. Of several for one search, the last counts.
@@ -20,6 +21,9 @@ pub(crate) struct Scaling {
     pub(crate) by_model: BTreeMap<String, ModelUsage>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) at_k: Option<Curves<f64>>,
+    /// See [`at_k::scores_of_pool`].
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) score_at_k: Vec<f64>,
     /// The distinct tokens of its first k paths, from k = 1.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     tokens_at_k: Vec<f64>,
@@ -42,6 +46,9 @@ impl Scaling {
             tokens_at_k: costs.iter().map(|cost| cost.tokens as f64).collect(),
             flops_at_k: costs.iter().map(|cost| cost.flops).collect(),
             at_k: pool.map(|graded| at_k::of_pool(&graded.tree.candidates, graded.iterations)),
+            score_at_k: pool
+                .map(|graded| at_k::scores_of_pool(&graded.tree, graded.iterations, &attempt.settings))
+                .unwrap_or_default(),
             interim: graded.map(|graded| graded.tree.interim.clone()).unwrap_or_default(),
         }
     }
@@ -60,6 +67,7 @@ struct Search<'a> {
 #[derive(Default)]
 struct Stage {
     is_right: bool,
+    score: Option<f64>,
     tokens: u64,
     flops: Option<f64>,
 }
@@ -82,8 +90,8 @@ pub(crate) fn summarise(arms: &mut [ArmSummary], rows: &[Row], lines: Vec<Scalin
             sum.flops = usage.flops.map(|flops| flops + sum.flops.unwrap_or(0.0));
         }
         arm.flops = arm.by_model.values().map(|usage| usage.flops).sum::<Option<f64>>().filter(|&sum| sum > 0.0);
-        arm.at_k = at_k(&searches, arm.flops.is_some());
-        arm.at_budget = at_budget(&searches, arm.flops.is_some());
+        arm.at_k = at_k(&searches, arm);
+        arm.at_budget = at_budget(&searches, arm);
     }
 }
 
@@ -99,8 +107,15 @@ fn accuracy(searches: &[Search<'_>], solved: impl Fn(&Search<'_>) -> f64) -> (f6
     (all, intervals::of_accuracy(all, &shares))
 }
 
+/// A score of each search that was graded. It is empty if one of them has none, or if the task has no scores.
+fn scores<'a>(searches: &[Search<'a>], arm: &ArmSummary, score: impl Fn(&Search<'_>) -> Option<f64>) -> Sample<'a> {
+    let graded = searches.iter().filter(|search| search.row.error.is_none());
+    let of_search = |search: &Search<'a>| Some((&*search.row.problem, arm.score.and(score(search))?));
+    graded.map(of_search).collect::<Option<_>>().unwrap_or_default()
+}
+
 /// A search that failed counts as wrong at every k.
-fn at_k(searches: &[Search<'_>], has_flops: bool) -> Option<AtK> {
+fn at_k(searches: &[Search<'_>], arm: &ArmSummary) -> Option<AtK> {
     let sizes = searches
         .iter()
         .filter(|search| search.row.error.is_none())
@@ -124,15 +139,21 @@ fn at_k(searches: &[Search<'_>], has_flops: bool) -> Option<AtK> {
         |k| mean(searches, |search| cost(search, k, &search.line.tokens_at_k, search.row.tokens_distinct as f64));
     let flops =
         |k| mean(searches, |search| cost(search, k, &search.line.flops_at_k, search.line.flops().unwrap_or(0.0)));
+    // Among searches with scores, one whose paths all have bare verdicts or never finished is worth its row.
+    let score_at =
+        |k: usize| scores(searches, arm, |search| search.line.score_at_k.get(k).copied().or(search.row.score()));
+    let samples: Vec<_> = (0..size).map(score_at).collect();
     Some(AtK {
+        score: samples.iter().filter_map(Sample::mean).collect(),
+        score_intervals: samples.iter().map(Sample::interval).collect::<Option<_>>().unwrap_or_default(),
         accuracy: Curves { pass: pass.0, majority: majority.0, weighted: weighted.0, best: best.0 },
         intervals: Curves { pass: pass.1, majority: majority.1, weighted: weighted.1, best: best.1 },
         tokens: (1..=size).map(tokens).collect(),
-        flops: has_flops.then(|| (1..=size).map(flops).collect()),
+        flops: arm.flops.map(|_| (1..=size).map(flops).collect()),
     })
 }
 
-fn at_budget(searches: &[Search<'_>], has_flops: bool) -> Vec<AtBudget> {
+fn at_budget(searches: &[Search<'_>], arm: &ArmSummary) -> Vec<AtBudget> {
     let first =
         searches.iter().filter_map(|search| search.line.interim.first()).map(|interim| interim.iterations).min();
     let last = searches.iter().map(|search| search.row.iterations).max().unwrap_or(0);
@@ -141,23 +162,32 @@ fn at_budget(searches: &[Search<'_>], has_flops: bool) -> Vec<AtBudget> {
     let point = |iterations: usize| {
         let by_then = |Search { row, line }: &Search<'_>| {
             if row.iterations <= iterations {
-                return Stage { is_right: row.solved, tokens: row.tokens_distinct, flops: line.flops() };
+                return Stage {
+                    is_right: row.solved,
+                    score: row.score(),
+                    tokens: row.tokens_distinct,
+                    flops: line.flops(),
+                };
             }
             let earlier = line.interim.iter().rfind(|interim| interim.iterations <= iterations);
             earlier.map_or_else(Stage::default, |interim| Stage {
                 is_right: interim.right,
+                score: interim.score.or(interim.end.map(|_| interim.right.into())),
                 tokens: interim.tokens,
                 flops: interim.flops,
             })
         };
         let (accuracy, interval) = accuracy(searches, |search| f64::from(by_then(search).is_right));
-        let flops = has_flops.then(|| mean(searches, |search| by_then(search).flops.unwrap_or(0.0)));
+        let sample = scores(searches, arm, |search| by_then(search).score);
+        let flops = arm.flops.map(|_| mean(searches, |search| by_then(search).flops.unwrap_or(0.0)));
         AtBudget {
             iterations,
             tokens: mean(searches, |search| by_then(search).tokens as f64),
             flops,
             accuracy,
             interval,
+            score: sample.mean(),
+            score_interval: sample.interval(),
         }
     };
     budgets.map(point).collect()

@@ -3,6 +3,7 @@
 use crate::intervals::all_within;
 use std::collections::{BTreeMap, HashMap};
 
+use crate::scores::Scored;
 use crate::{ArmSummary, Difference, Row, intervals};
 
 /// With more arms than this, each is compared only with the best.
@@ -33,7 +34,9 @@ pub(crate) fn estimate(arms: &mut Vec<ArmSummary>, rows: &[Row]) -> Vec<Differen
         arms[arm].add(row);
     }
     arms.retain(|arm| arm.problems > 0);
+    let scored = Scored::new(rows);
     for arm in arms.iter_mut() {
+        scored.fill_arm(arm);
         let tries: Vec<_> = by_problem.values().map(|tries| tries[positions[&arm.name]]).collect();
         let mean = |k: usize, of: &dyn Fn(&Tries) -> f64| {
             let enough = tries.iter().filter(|tried| tried.all >= k);
@@ -47,14 +50,19 @@ pub(crate) fn estimate(arms: &mut Vec<ArmSummary>, rows: &[Row]) -> Vec<Differen
         arm.tokens_per_solved = (arm.solved > 0).then(|| arm.usage.tokens_distinct as f64 / arm.solved as f64);
         arm.interval = intervals::of_accuracy(arm.accuracy, &tries.iter().filter_map(Tries::share).collect::<Vec<_>>());
     }
-    let best = (0..arms.len()).rev().max_by_key(|&arm| arms[arm].solved).unwrap_or(0);
+    let best =
+        ArmSummary::best_of(arms).and_then(|best| arms.iter().position(|arm| arm.name == best.name)).unwrap_or(0);
     let pairs = (0..arms.len()).flat_map(|arm| (0..arm).map(move |against| (arm, against)));
     let difference = |(arm, against): (usize, usize)| {
         let [arm, against] = [arm, against].map(|index| arms[index].name.clone());
         let on_both = |tries: &Vec<Tries>| Some(tries[positions[&arm]].share()? - tries[positions[&against]].share()?);
         let differences: Vec<_> = by_problem.values().filter_map(on_both).collect();
         let difference = differences.iter().sum::<f64>() / differences.len().max(1) as f64;
-        Difference { arm, against, difference, interval: intervals::of_difference(&differences) }
+        let interval = intervals::of_difference(&differences);
+        let mut paired =
+            Difference { arm, against, difference, interval, score_difference: None, score_interval: None };
+        scored.fill_difference(&mut paired);
+        paired
     };
     pairs.filter(|&(a, b)| arms.len() <= ALL_PAIRS_UP_TO || a == best || b == best).map(difference).collect()
 }

@@ -15,7 +15,9 @@ use serde_json::json;
 use crate::info::{ArmInfo, FORMAT, Key};
 use crate::scaling::Scaling;
 use crate::setup::{Setup, heading};
-use crate::{Ended, Error, Experiment, Progress, Result, Row, RunInfo, RunOptions, TreeDetail, at, fingerprint, trees};
+use crate::{
+    Ended, Error, Experiment, Progress, Result, Row, RunInfo, RunOptions, TreeDetail, at, fingerprint, sources, trees,
+};
 
 const WITHOUT_SCORES: &str = "An arm does without if `reward.likelihood` and `reward.self_evaluation` are 0";
 
@@ -45,7 +47,9 @@ pub struct Worker {
 impl Worker {
     /// Loads the task, checks the arms and opens the models. This blocks.
     pub fn load(experiment: &Experiment, options: &RunOptions) -> Result<Self> {
-        let Setup { preview, task, files, arms } = experiment.set_up(&options.registry)?;
+        let setup = experiment.set_up(&options.registry)?;
+        let sources = sources::of(&setup, &experiment.base)?;
+        let Setup { preview, task, files, arms } = setup;
         let (names, mut tables): (Vec<_>, Vec<_>) =
             preview.models.iter().map(|(name, table)| (name, table.clone())).unzip();
         if let Some(date) =
@@ -81,6 +85,8 @@ impl Worker {
             contents: task.contents.clone(),
             fingerprint: json!({"kind": experiment.kind, "keys": experiment.task, "files": files}),
             prompts: task.prompts().into_iter().collect(),
+            sources,
+            commit: sources::commit(&experiment.base),
             environment: options.environment.clone(),
         };
         let mut worker = Self { info, arms: Vec::new(), models, meter: Meter::default(), reported: Mutex::default() };

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 
+use crate::published::{Publisher, is_address, is_parquet};
 use crate::{Error, Result, at, watch};
 
 /// The most that one file may hold, once it is unpacked.
@@ -27,7 +28,22 @@ fn read_bytes(path: &Path) -> std::io::Result<Vec<u8>> {
 }
 
 /// Reads text in any usual encoding, plain or gzipped. A byte-order mark is dropped and every line ends in `\n`.
+/// A Parquet file reads as JSON Lines, and an `hf://` address as its files, one after the other.
 pub fn read_text(path: &Path) -> Result<String> {
+    if let Some(address) = path.to_str().filter(|path| is_address(path)) {
+        let files = Publisher::ask(path, |publisher| (publisher.fetch)(address))?;
+        return Ok(files.iter().map(|file| read_text(file)).collect::<Result<Vec<_>>>()?.join("\n"));
+    }
+    let text = if is_parquet(path) {
+        Publisher::ask(path, |publisher| (publisher.read_parquet)(path, MAX_BYTES))?
+    } else {
+        decode(path)?
+    };
+    watch::note(path, &text);
+    Ok(text)
+}
+
+fn decode(path: &Path) -> Result<String> {
     let bytes = read_bytes(path).map_err(at(format!("cannot read {}", path.display())))?;
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
     detector.feed(&bytes, true);
@@ -43,14 +59,15 @@ pub fn read_text(path: &Path) -> Result<String> {
     if text.contains('\0') {
         return Err(Error::new(format!("{} is not a text file; save it as UTF-8 text", path.display())));
     }
-    let text = if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.into_owned() };
-    watch::note(path, &text);
-    Ok(text)
+    Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.into_owned() })
 }
 
 /// A path from a file in the folder `base`. If nothing is there but something is from the working
 /// folder, as with a path typed on the command line, that is taken.
 pub fn locate(base: &Path, path: &str) -> PathBuf {
+    if is_address(path) {
+        return path.into();
+    }
     let home = path.strip_prefix("~/").zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
     let beside = home.unwrap_or_else(|| base.join(path));
     if !beside.exists() && Path::new(path).exists() { path.into() } else { beside }

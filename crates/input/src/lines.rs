@@ -30,7 +30,9 @@ pub fn read_lines<T: DeserializeOwned>(path: &Path) -> Result<impl Iterator<Item
             }
             match serde_json::from_slice(without_mark(&line)) {
                 Ok(value) => return Some(Ok(value)),
-                Err(_) if line.trim_ascii().is_empty() || !line.ends_with(b"\n") => {}
+                // Its writer may add the rest at any moment, and that would look like a line of its own.
+                Err(_) if !line.ends_with(b"\n") => reader = None,
+                Err(_) if line.trim_ascii().is_empty() => {}
                 Err(error) => return Some(Err(at(format!("{place}:{number}"))(error))),
             }
         }
@@ -115,6 +117,16 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn the_rest_of_a_torn_line_is_not_read_as_a_line() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        write!(&file, "[1]\n[2, ").unwrap();
+        let mut lines = read_lines::<Vec<u8>>(file.path()).unwrap();
+        assert_eq!(lines.by_ref().count(), 1);
+        writeln!(&file, "3]").unwrap();
+        assert!(lines.next().is_none());
+    }
 
     proptest! {
         #[test]

@@ -71,6 +71,11 @@ pub trait LanguageModel: Send + Sync {
         false
     }
 
+    /// See [`Model::takes_patterns`].
+    fn takes_patterns(&self) -> bool {
+        true
+    }
+
     /// Whether it tells an [observer](Sampling::observer) of each token.
     fn tells_tokens(&self) -> bool {
         false
@@ -135,6 +140,11 @@ impl Model {
     /// How its conversations are written.
     pub async fn format(&self) -> Result<Arc<Format>> {
         self.backend.format().await
+    }
+
+    /// Whether its replies can be held to a regular expression. Many servers take only a JSON Schema.
+    pub fn takes_patterns(&self) -> bool {
+        self.backend.takes_patterns()
     }
 
     /// What the back end has done so far, for all its callers.

@@ -1,6 +1,6 @@
 //! Running model-written code, confined by the kernel.
 
-#[cfg(target_os = "linux")]
+#[cfg_attr(not(target_os = "linux"), path = "elsewhere.rs")]
 mod confine;
 mod editable;
 mod limits;
@@ -9,9 +9,9 @@ mod scratch;
 mod watch;
 mod written;
 
-use std::os::unix::process::CommandExt;
+use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+
 use std::sync::Arc;
 
 use branchwise_input::{Error, Result, at};
@@ -20,13 +20,12 @@ use tokio::sync::{Semaphore, oneshot};
 
 pub use self::limits::{Ending, Execution, Limits};
 use self::readable::Readable;
+pub use self::readable::{announce_python, own_python};
 pub use self::scratch::{Scratch, remove_all_in_use};
 use self::written::Written;
 
 /// Held to fork, and to write a program. One that a forked child still has open for writing cannot be run.
 pub static FORKING: Mutex<()> = Mutex::new(());
-
-const MAX_FILE_BYTES: u64 = 1 << 30;
 
 /// Runs shell commands that can write only in their folder, read only the system's programs, and reach no network.
 #[derive(Clone)]
@@ -68,12 +67,16 @@ impl Sandbox {
         Self { import_roots: editable::import_roots(&self.readable.paths, workspace).into_iter().collect(), ..self }
     }
 
+    /// Lets so many commands run at once, in place of one for each core.
+    #[must_use]
+    pub fn with_slots(self, slots: usize) -> Self {
+        Self { room: Arc::new(Semaphore::new(slots.clamp(1, Semaphore::MAX_PERMITS))), ..self }
+    }
+
     /// Runs a command in a new folder that holds these files, as (name, text).
-    pub async fn run_files(&self, command: &str, files: &[(&'static str, &str)], limits: Limits) -> Result<Execution> {
+    pub async fn run_files(&self, command: &str, files: &[(&str, &str)], limits: Limits) -> Result<Execution> {
         let folder = Scratch::new()?;
-        for (name, text) in files {
-            std::fs::write(folder.path().join(name), text).map_err(at(format!("cannot write {name}")))?;
-        }
+        files.iter().try_for_each(|(name, text)| folder.write(name, text))?;
         self.run(command, folder.path(), limits).await
     }
 
@@ -106,9 +109,9 @@ impl Sandbox {
         let home = Scratch::new()?;
         let fail = || at("cannot start a command");
         let (output, writer) = std::io::pipe().map_err(fail())?;
-        let mut command = Command::new("/bin/sh");
-        command.args(["-c", script]).current_dir(folder).stdin(Stdio::null());
-        command.stdout(writer.try_clone().map_err(fail())?).stderr(writer);
+        let (mut faults, fault_writer) = std::io::pipe().map_err(fail())?;
+        let mut command = confine::limited(script, limits).map_err(at("cannot start a command"))?;
+        command.current_dir(folder).stdout(writer).stderr(fault_writer);
         command.env_clear().env("PATH", &self.readable.search_path).env("HOME", home.path()).env("TMPDIR", home.path());
         command.envs([
             ("LANG", "C.UTF-8"),
@@ -120,41 +123,25 @@ impl Sandbox {
             let roots = std::env::join_paths(self.import_roots.iter().map(|root| folder.join(root)));
             command.env("PYTHONPATH", roots.map_err(at("a package's folder cannot be put in PYTHONPATH"))?);
         }
-        // SAFETY: the closure only makes system calls.
-        unsafe { command.pre_exec(move || restrict(limits)) };
         if self.confined {
-            #[cfg(target_os = "linux")]
             confine::confine(&mut command, &self.readable.paths, [folder, home.path()], limits)
                 .map_err(at("cannot confine a command"))?;
-            #[cfg(not(target_os = "linux"))]
-            return Err(Error::new("this is not Linux"));
         }
         let written = Written::start([folder, home.path()]);
-        let child = {
+        let mut child = {
             let _alone = FORKING.lock();
             command.spawn().map_err(fail())?
         };
         drop(command);
+        let mut fault = String::new();
+        if faults.read_to_string(&mut fault).map_err(fail())? > 0 {
+            child.wait().map_err(fail())?;
+            return Err(at("cannot start a command")(fault));
+        }
         let helpers = if self.confined { 2 } else { 0 };
         let (ending, bytes) =
             watch::watch(child, output, helpers, limits, &written, cancelled).map_err(at("cannot follow a command"))?;
         // The folder's name differs each time, and would make equal results look different.
         Ok(Execution { ending, output: String::from_utf8_lossy(&bytes).replace(&*folder.to_string_lossy(), ".") })
-    }
-}
-
-/// Leaves the terminal's session, and sets the limits that the kernel keeps for each process.
-fn restrict(limits: Limits) -> std::io::Result<()> {
-    // Programs reserve more than they use, so this is only a backstop for the watch on what is really used.
-    let reserved = limits.memory_mib.saturating_mul(4 << 20);
-    // SAFETY: plain system calls, with a pointer to a live value.
-    unsafe {
-        for (resource, limit) in
-            [(libc::RLIMIT_DATA, reserved), (libc::RLIMIT_FSIZE, MAX_FILE_BYTES), (libc::RLIMIT_CORE, 0)]
-        {
-            // It fails only if the limit is lower already.
-            libc::setrlimit(resource, &libc::rlimit { rlim_cur: limit, rlim_max: limit });
-        }
-        if libc::setsid() < 0 { Err(std::io::Error::last_os_error()) } else { Ok(()) }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use branchwise_input::at;
 
@@ -15,6 +16,20 @@ const SYSTEM: &[&str] = &[
     "/etc/localtime", "/etc/mime.types", "/etc/os-release", "/etc/python3*", "/etc/java*", "/etc/perl",
     "/etc/ssl/openssl.cnf", "/sys/fs/cgroup/cpu.*", "/sys/fs/cgroup/cpu/cpu.*",
 ];
+
+static OWN_PYTHON: OnceLock<PathBuf> = OnceLock::new();
+
+/// Says that this process is a Python with this `sys.prefix`.
+pub fn announce_python(prefix: PathBuf) {
+    OWN_PYTHON.get_or_init(|| prefix);
+}
+
+/// That prefix, for a command that is to have the same packages. One that holds the user's home is kept back.
+pub fn own_python() -> Option<PathBuf> {
+    let prefix = OWN_PYTHON.get()?.canonicalize().ok()?;
+    let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
+    (!home.is_some_and(|home| home.starts_with(&prefix))).then_some(prefix)
+}
 
 pub(super) struct Readable {
     pub(super) paths: Vec<PathBuf>,

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use branchwise_input::at;
 use parking_lot::Mutex;
@@ -37,6 +37,18 @@ impl Scratch {
                 return Ok(Self { _lock: lock.map_err(at(format!("cannot read {}", path.display())))?, path });
             }
         }
+    }
+
+    /// Writes a file in it, with the folders on the way. Its name must not lead out.
+    pub fn write(&self, name: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> Result<()> {
+        let name = name.as_ref();
+        let fault = || at(format!("cannot write {}", name.display()));
+        if !name.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
+            return Err(at(name.display())("a file's name must be relative, and have no `..`"));
+        }
+        let path = self.path.join(name);
+        fs::create_dir_all(path.parent().unwrap_or(&self.path)).map_err(fault())?;
+        fs::write(path, contents).map_err(fault())
     }
 
     /// Where it is.

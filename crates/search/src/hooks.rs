@@ -74,8 +74,8 @@ impl<'a, P: Problem> Store<'a, P> {
         &self.states[slot as usize]
     }
 
-    fn keep_step(&mut self, Step { state, rewards, terminal, goal }: Step<P::State>) -> Step<Slot> {
-        Step { state: state.map(|state| keep(&mut self.states, state)), rewards, terminal, goal }
+    fn keep_step(&mut self, Step { state, rewards, terminal, goal, candidate }: Step<P::State>) -> Step<Slot> {
+        Step { state: state.map(|state| keep(&mut self.states, state)), rewards, terminal, goal, candidate }
     }
 
     fn keep_actions(&mut self, offers: Vec<Action<P::Action>>) -> Vec<Action<Slot>> {

@@ -72,6 +72,8 @@ pub struct Node {
     pub exhausted: bool,
     /// The rollouts of the current wave that pass through it.
     pub pending: u32,
+    /// Its step gave a [candidate](crate::Step::candidate).
+    pub is_improvable: bool,
     pub(crate) action: Option<Slot>,
     /// `None` if the action was not taken or led nowhere.
     pub(crate) state: Option<Slot>,
@@ -109,6 +111,7 @@ impl Node {
             samples: 0,
             exhausted: false,
             pending: 0,
+            is_improvable: false,
             action,
             state: None,
             key: None,
@@ -159,6 +162,11 @@ impl Node {
     /// Whether a path ends here as an answer.
     pub fn is_finished(&self) -> bool {
         matches!(self.status, Status::Goal | Status::Terminal)
+    }
+
+    /// Whether the path to it is an answer, finished or improvable.
+    pub fn is_answer(&self) -> bool {
+        self.is_finished() || self.is_improvable
     }
 
     /// Whether a path can go on from here.

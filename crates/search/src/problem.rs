@@ -235,6 +235,8 @@ pub struct Step<S> {
     pub terminal: bool,
     /// Whether the state meets the goal, as far as the problem itself can tell. This also ends the path.
     pub goal: bool,
+    /// Whether the state may be handed in, and may also be improved. The one with the best return is the answer.
+    pub candidate: bool,
 }
 
 impl<S> Step<S> {
@@ -245,7 +247,7 @@ impl<S> Step<S> {
 
     /// A step that leads nowhere.
     pub fn dead_end() -> Self {
-        Self { state: None, rewards: Vec::new(), terminal: false, goal: false }
+        Self { state: None, rewards: Vec::new(), terminal: false, goal: false, candidate: false }
     }
 
     /// Adds a part of the reward.
@@ -265,5 +267,11 @@ impl<S> Step<S> {
     #[must_use]
     pub fn goal(self, goal: bool) -> Self {
         Self { goal, ..self }
+    }
+
+    /// Sets whether the state may be handed in although its path goes on.
+    #[must_use]
+    pub fn candidate(self, candidate: bool) -> Self {
+        Self { candidate, ..self }
     }
 }

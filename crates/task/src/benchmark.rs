@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use branchwise_search::Settings;
 
-use crate::{Attempt, Counts, Graded, Needs, NodeRecord, Result, Searchable, Searched, Table, Way};
+use crate::{Attempt, Counts, Grade, Graded, Needs, NodeRecord, Result, Searchable, Searched, Table, Way};
 
 /// A set of problems. The function that loads it is given to [`Registry::with`](crate::Registry::with).
 #[async_trait]
@@ -29,12 +29,26 @@ pub trait Benchmark: Send + Sync + 'static {
     -> Result<Self::Problem<'a>>;
 
     /// Whether a path solves it. This is asked after the search, of the answer and of every other finished path.
+    /// By default, one does that ends at a goal.
     async fn grade<'a>(
+        &self,
+        _index: usize,
+        _problem: &Self::Problem<'a>,
+        path: Way<'_, Self::Problem<'a>>,
+    ) -> Result<bool> {
+        Ok(path.ends_at_goal())
+    }
+
+    /// A path's whole grade. A task with scores gives this in place of `grade` and `measure`.
+    async fn assess<'a>(
         &self,
         index: usize,
         problem: &Self::Problem<'a>,
         path: Way<'_, Self::Problem<'a>>,
-    ) -> Result<bool>;
+    ) -> Result<Grade> {
+        let is_right = self.grade(index, problem, path.clone()).await?;
+        Ok(Grade { counts: self.measure(index, path, is_right)?, ..is_right.into() })
+    }
 
     /// Whether grading is cheap enough for every finished path, beside the one that is handed in.
     fn grades_every_path(&self) -> bool {
@@ -95,6 +109,6 @@ pub struct StoredReply<'a> {
 pub struct Mark {
     /// Its answer, if it has one.
     pub answer: Option<String>,
-    /// Whether that is right.
-    pub right: bool,
+    /// Its verdict and its scores.
+    pub grade: Grade,
 }

@@ -5,28 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use branchwise_search::{Backup, Candidate, Interim, NodeId, Outcome, Stop};
 use futures::future::join_all;
 
-use crate::{CandidateRecord, InterimRecord, NodeRecord, TreeRecord};
+use crate::{CandidateRecord, Counts, Grade, InterimRecord, NodeRecord, SCORE, Scores, TreeRecord};
 
 /// A checker may take a thread or a process while it runs.
 const GRADED_AT_ONCE: usize = 8;
-
-/// A task's own counts by name, which are summed over an arm.
-pub type Counts = BTreeMap<String, u64>;
-
-/// What a checker says of one path.
-#[derive(Debug, Clone, Default)]
-pub struct Grade {
-    /// Whether it solves the problem.
-    pub is_right: bool,
-    /// What the task counts of it.
-    pub counts: Counts,
-}
-
-impl From<bool> for Grade {
-    fn from(is_right: bool) -> Self {
-        Self { is_right, counts: Counts::new() }
-    }
-}
 
 /// The grades of a search's paths, by their last nodes. The default has none.
 #[derive(Default)]
@@ -75,6 +57,8 @@ impl Grades {
 pub struct Graded {
     /// The verdict of a checker that the search could not consult.
     pub solved: bool,
+    /// That checker's scores.
+    pub scores: Scores,
     /// Why there is no verdict, if the checker failed. No path then counts as right.
     pub error: Option<String>,
     /// Why the search ended.
@@ -111,16 +95,15 @@ impl Graded {
         action: impl Fn(&A) -> String,
     ) -> Self {
         let handed_in = grades.at(end_of(&outcome.path));
-        let candidate = |candidate: &Candidate| {
-            let Grade { is_right, counts } = grades.at(end_of(&candidate.path));
-            CandidateRecord::new(candidate.clone(), is_right, counts)
-        };
+        let candidate =
+            |candidate: &Candidate| CandidateRecord::new(candidate.clone(), grades.at(end_of(&candidate.path)));
         let interim = |&Interim { iterations, tokens, flops, end, .. }: &Interim| InterimRecord {
             iterations,
             tokens,
             flops,
             end,
             right: end.is_some_and(|end| grades.at(end).is_right),
+            score: grades.at(end.unwrap_or(0)).scores.get(SCORE).copied(),
         };
         let nodes = outcome.tree.nodes().iter().enumerate().map(|(id, node)| NodeRecord {
             parent: node.parent,
@@ -142,6 +125,7 @@ impl Graded {
         });
         Self {
             solved: handed_in.is_right,
+            scores: handed_in.scores,
             error: None,
             stop: outcome.stop,
             plan: outcome.plan().into_iter().map(&action).collect(),

@@ -16,7 +16,7 @@ pub const SIMULATOR: &str = "simulator";
 
 /// Reads the keys of `[task]`.
 pub fn task_keys<T: serde::de::DeserializeOwned>(options: &Table) -> Result<T> {
-    Ok(parse_table(options, &["kind", "limit"])?)
+    Ok(parse_table(options, &["kind", "limit", "shuffle"])?)
 }
 
 /// Reads those of an arm's keys that are the task's.

@@ -8,6 +8,8 @@ use branchwise_lm::{Exchange, Line, Transcript};
 use branchwise_search::{Candidate, Ending, NodeId, Standing, Status};
 use serde::{Deserialize, Deserializer, Serialize};
 
+use crate::{Counts, Grade, Scores};
+
 type BackUp = (usize, NodeId, Vec<f32>);
 
 /// A line of a run's `trees.jsonl`.
@@ -73,14 +75,22 @@ pub struct CandidateRecord {
     pub right: bool,
     /// The task's own counts of it.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub counts: BTreeMap<String, u64>,
+    pub counts: Counts,
+    /// Its scores, for a task that has such.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub scores: Scores,
 }
 
 impl CandidateRecord {
     /// A candidate with its grade.
-    pub fn new(candidate: Candidate, right: bool, counts: BTreeMap<String, u64>) -> Self {
+    pub fn new(candidate: Candidate, Grade { is_right, scores, counts }: Grade) -> Self {
         let Candidate { path, reward, standing, answer, votes, weight, party } = candidate;
-        Self { path, reward, answer, votes, weight, party, standing: Some(standing), right, counts }
+        Self { path, reward, answer, votes, weight, party, standing: Some(standing), right: is_right, counts, scores }
+    }
+
+    /// Its grade.
+    pub fn grade(&self) -> Grade {
+        Grade { is_right: self.right, scores: self.scores.clone(), counts: self.counts.clone() }
     }
 
     /// It without its grade. `ending` is for one that was stored without.
@@ -100,6 +110,9 @@ pub struct InterimRecord {
     pub end: Option<NodeId>,
     /// Whether it would have solved the problem.
     pub right: bool,
+    /// Its main score, for a task that has such.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub score: Option<f64>,
 }
 
 /// A node. The fields without a description are those of [`branchwise_search::Node`].

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use branchwise_search::Algorithm;
+use branchwise_input::take_group;
+use branchwise_search::{Algorithm, seed_for};
+use serde::Deserialize;
 
 use crate::{Benchmark, Error, Presets, Result, RewardFunction, Table, Task};
 
@@ -20,6 +22,21 @@ pub struct Registry {
     presets: Option<Presets>,
     import_algorithm: Importer<Algorithm>,
     import_function: Importer<Arc<dyn RewardFunction>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Order {
+    /// A seed by which the problems are put in a random order, before any limit.
+    shuffle: Option<u64>,
+}
+
+/// The positions of these names in a random order. That of two names depends on them and on the seed alone.
+pub fn shuffled(names: &[String], seed: u64) -> Vec<usize> {
+    let mut order = Vec::from_iter(0..names.len());
+    // A search's own seed comes from its name too, and must not depend on its place in this order.
+    order.sort_by_cached_key(|&index| seed_for(seed_for(seed, "shuffle"), &names[index]));
+    order
 }
 
 fn needs_python(what: &str) -> Error {
@@ -115,7 +132,12 @@ impl Registry {
             Error::Input(format!("unknown kind `{kind}`: the kinds are {}", known.join(", ")))
         };
         let kind = kind.trim().to_lowercase();
-        let mut task = self.kinds.get(&kind).ok_or_else(unknown)?(options, base, device)?;
+        let mut options = options.clone();
+        let Order { shuffle } = take_group(&mut options)?;
+        let mut task = self.kinds.get(&kind).ok_or_else(unknown)?(&options, base, device)?;
+        if let Some(seed) = shuffle {
+            task = task.part(&shuffled(&task.names(), seed));
+        }
         task.is_sample |= self.sampled.contains(&kind) && options.get("problems").is_none_or(|path| path.is_null());
         Ok(task)
     }

@@ -47,6 +47,12 @@ pub struct Way<'t, P: Searchable> {
     nodes: Vec<NodeId>,
 }
 
+impl<P: Searchable> Clone for Way<'_, P> {
+    fn clone(&self) -> Self {
+        Self { tree: self.tree, nodes: self.nodes.clone() }
+    }
+}
+
 impl<'t, P: Searchable> Way<'t, P> {
     /// The way to a node.
     pub fn new(tree: &'t Tree<P::State, P::Action>, end: NodeId) -> Self {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use branchwise_search::{NodeId, Paths, Settings};
 
-use crate::{Attempt, Benchmark, Grade, Graded, Grades, Mark, Needs, NodeRecord, Result, Searchable, StoredReply};
+use crate::{Attempt, Benchmark, Graded, Grades, Mark, Needs, NodeRecord, Result, Searchable, StoredReply};
 use crate::{Table, TreeRecord, Way, check_without_answers};
 
 /// A loaded benchmark of any type.
@@ -185,14 +185,7 @@ impl<B: Benchmark> Solver for BenchmarkArm<B> {
             outcome.candidates.clear();
             outcome.interim.clear();
         }
-        let grade = |end: NodeId| {
-            let grading = benchmark.grade(index, &problem, Way::new(&outcome.tree, end));
-            let path = Way::new(&outcome.tree, end);
-            async move {
-                let is_right = grading.await?;
-                Ok::<_, crate::Error>(Grade { is_right, counts: benchmark.measure(index, path, is_right)? })
-            }
-        };
+        let grade = |end: NodeId| benchmark.assess(index, &problem, Way::new(&outcome.tree, end));
         let (grades, error) = match Grades::of(&outcome, grade).await {
             Ok(grades) => (grades, None),
             Err(error) => (Grades::default(), Some(error.to_string())),

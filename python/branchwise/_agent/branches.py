@@ -9,7 +9,7 @@ from concurrent.futures import CancelledError, Future
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from .._core.calls import call_soon, number, resolved, verdict
+from .._core.calls import Verdict, call_soon, number, resolved, verdict
 from .._core.futures import hook_loop, to_json
 from .._errors import InputError
 from .._search.copies import Branching, Copies, Moment, Move
@@ -125,9 +125,9 @@ class Branches:
         moment = place.moment.after(replace(move, result=seen.text))
         return replace(seen, place=self._arrive(environment, moment))
 
-    def _grade(self, place: Place, answer: str | None) -> bool:
+    def _grade(self, place: Place, answer: str | None) -> Verdict:
         if not self.has_grade:
-            return place.progress >= 1
+            return verdict(place.progress >= 1)
         environment = self._copies.enter(place.moment)
         try:
             return verdict(resolved(environment.grade(answer)))

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
+from .._core.calls import Grade
 from .._search.copies import Branching
 from .tools import Tool
 
@@ -49,8 +50,8 @@ class Environment:
         """From 0 to 1, as far as the agent may know it. At 1 the run is verified. Without this, it is answered."""
         return 0.0
 
-    def grade(self, answer: str | None) -> bool | Awaitable[bool]:
-        """In an experiment, whether this state and answer solve it. The agent never learns of it.
+    def grade(self, answer: str | None) -> Grade | Awaitable[Grade]:
+        """In an experiment, whether this state and answer solve it, or their score. The agent never learns of it.
 
         Without this, the grade is whether `progress` has reached 1.
         """

@@ -7,12 +7,15 @@ import contextlib
 import contextvars
 import functools
 import inspect
-from collections.abc import Awaitable, Callable
+import json
+import math
+from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import CancelledError, Future, InvalidStateError
 from typing import Any
 
 from .._errors import BranchwiseError, InputError
 from . import threads
+from .futures import hook_loop
 
 # The loop and the future of the call that this thread is making.
 _CALL: contextvars.ContextVar[tuple[asyncio.AbstractEventLoop, Future[Any]]] = contextvars.ContextVar("call")
@@ -80,8 +83,35 @@ def number(value: Any, what: str) -> float:
     return float(value)
 
 
-def verdict(solved: Any) -> bool:
-    """The result of a `grade`."""
-    if solved not in (True, False):
-        raise InputError(f"grade() must return True or False, not {solved!r:.80}")
-    return bool(solved)
+# What a checker may give: a verdict, a score, or several of those by name.
+Grade = bool | float | Mapping[str, float]
+# Whether a path is right, and its scores.
+Verdict = tuple[bool, dict[str, float]]
+
+
+def verdict(grade: Any, source: str = "grade()") -> Verdict:
+    """A checker's result. Unless it says otherwise under `solved`, a score of exactly 1 counts as solved."""
+    if _is_truth(grade):
+        return bool(grade), {}
+    if not isinstance(grade, Mapping) and not hasattr(grade, "__float__"):
+        raise InputError(f"{source} must return True or False, a number, or a dict of numbers, not {grade!r:.80}")
+    named = grade if isinstance(grade, Mapping) else {"score": grade}
+    scores = {str(name): number(value, f"`{name}` from {source}") for name, value in named.items()}
+    for name, value in scores.items():
+        if not math.isfinite(value):
+            raise InputError(f"`{name}` from {source} is {value}, and scores must be finite")
+    solved = scores.pop("solved", None)
+    if solved is None and "score" not in scores:
+        raise InputError(f"the dict from {source} needs `score` or `solved`, and has {', '.join(scores) or 'nothing'}")
+    return scores["score"] == 1 if solved is None else bool(solved), scores
+
+
+def as_checker(check: Callable[[str, dict[str, Any]], Any], name: str) -> Callable[[str, str], Future[Verdict]]:
+    """A checker of replies as the native module calls it: with a row as JSON, and for a future."""
+    finish = functools.partial(verdict, source=name)
+    return lambda reply, row: call_soon(hook_loop(), check, (reply, json.loads(row)), finish)
+
+
+def _is_truth(value: Any) -> bool:
+    """NumPy and torch have truth values of their own."""
+    return isinstance(value, bool) or str(getattr(value, "dtype", "")).endswith("bool")

@@ -15,13 +15,15 @@ import queue
 import threading
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import Future, InvalidStateError
-from typing import Any
+from typing import Any, TypeVar
 
 from .. import _native
 from .._errors import BranchwiseError, InputError
 
 # A signal that comes just before a thread blocks does not wake it, so a wait looks up this often.
 _WAKE_SECONDS = 0.1
+
+_T = TypeVar("_T")
 
 _lock = threading.Lock()
 _loop: asyncio.AbstractEventLoop | None = None
@@ -58,6 +60,25 @@ def wait_all(jobs: Sequence[tuple[Callable[..., None], Sequence[object]]]) -> li
     finally:
         for future in futures:
             future.cancel()
+
+
+def begin(start: Callable[..., None], *arguments: object) -> Future[Any]:
+    """Start work that ends by itself, for a caller who does not yet know how it will be waited for."""
+    _check_process()
+    future: Future[Any] = Future()
+    start(future, *arguments)
+    return future
+
+
+def wait_for(future: Future[_T]) -> _T:
+    """Block until work that has begun has a result. Ctrl-C cancels it."""
+    ended: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
+    try:
+        future.add_done_callback(ended.put)
+        _next_of(ended)
+        return future.result()
+    finally:
+        future.cancel()
 
 
 def _next_of(ended: queue.SimpleQueue[Future[Any]]) -> Future[Any]:

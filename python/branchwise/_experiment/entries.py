@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from .. import _native
 from .._agent.branches import Branches
 from .._agent.environment import Environment
-from .._core.calls import call_soon, number
+from .._core.calls import Verdict, as_checker, call_soon, number
 from .._core.files_opened import FilesOpened
 from .._core.futures import hook_loop
 from .._errors import BranchwiseError, InputError
@@ -100,11 +100,20 @@ def algorithm(entry: str, base: Path) -> Definition:
 
 def reward_function(entry: str, base: Path) -> Callable[..., Future[float]]:
     """The function that `module:name` is, in a form that returns a future."""
-    found = find(entry, base)
+    found = _function(entry, base)
     loop = hook_loop()
+    return lambda *arguments: call_soon(loop, found, arguments, lambda value: number(value, f"the result of {entry}"))
+
+
+def checker(entry: str, base: Path) -> Callable[[str, str], Future[Verdict]]:
+    return as_checker(_function(entry, base), entry)
+
+
+def _function(entry: str, base: Path) -> Callable[..., Any]:
+    found: object = find(entry, base)
     if not callable(found):
         raise InputError(f"{entry} is no function")
-    return lambda *arguments: call_soon(loop, found, arguments, lambda value: number(value, f"the result of {entry}"))
+    return found
 
 
 def driver(problem: Problem, main_model: str, uniform: bool, weights: dict[str, float], options: str) -> Driver:

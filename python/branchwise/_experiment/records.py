@@ -114,6 +114,7 @@ class CandidateRecord:
         merit: The part of its return that decides, where the rest only breaks ties.
         tie_break: That rest.
         counts: What the task counts of it.
+        scores: Its scores, for a task that has such.
     """
 
     path: list[int]
@@ -127,6 +128,7 @@ class CandidateRecord:
     merit: float | None = None
     tie_break: float | None = None
     counts: dict[str, int] = field(default_factory=dict)
+    scores: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,7 +140,7 @@ class TreeRecord:
         statement: The problem in words, if the root's state does not say it all.
         path: The answer: a node's position for each of its actions.
         candidates: Every finished path, graded.
-        interim: What it would have handed in sooner: `iterations`, `tokens`, `flops`, `end` and `right`.
+        interim: What it would have handed in sooner: `iterations`, `tokens`, `flops`, `end`, `right` and any `score`.
         nodes: The root first, and a parent before its children.
         backups: In order: the iteration, the leaf, and the returns from the leaf upwards.
         partial: Only the chosen path and the actions beside it were kept.

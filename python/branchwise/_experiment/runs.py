@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from .. import _native
-from .._core.futures import refuse_in_hook, to_json, wait
+from .._core.calls import call_soon
+from .._core.futures import hook_loop, refuse_in_hook, to_json, wait
 from .._core.progress import progress_bar
 from .._report import report
 from .records import TreeRecord, read_trees
@@ -48,6 +51,7 @@ def run(
     overrides: Mapping[str, Any] | None = None,
     shard: str | None = None,
     progress: bool | None = None,
+    on_row: Callable[[dict[str, Any]], object] | None = None,
 ) -> Run:
     """Run an experiment, as `branchwise run` does. A search that fails becomes a row with an `error`.
 
@@ -57,12 +61,12 @@ def run(
         overrides: Settings by dotted key, such as `{"task.limit": 5, "arm.mcts.depth": 8}`. `None` removes one.
         shard: Run only a part of the problems: "I/N" with I from 0, or "slurm" in a job array.
         progress: Show a progress bar. The default does in a terminal or a notebook.
+        on_row: Gets each new row once it is written, one at a time. If it raises, the run stops, and can be resumed.
     """
     refuse_in_hook("run()", "call it from outside the search")
     path, table = (None, experiment) if isinstance(experiment, Mapping) else (experiment, {})
-    return run_checked(
-        _native.Experiment(path, to_json(table), list(_assignments(overrides or {}))), out, shard, progress
-    )
+    checked = _native.Experiment(path, to_json(table), list(_assignments(overrides or {})))
+    return run_checked(checked, out, shard, progress, on_row)
 
 
 def run_checked(
@@ -70,17 +74,26 @@ def run_checked(
     out: str | os.PathLike[str] | None,
     shard: str | None,
     progress: bool | None,
+    on_row: Callable[[dict[str, Any]], object] | None = None,
 ) -> Run:
     with contextlib.ExitStack() as stack:
         bars: list[Any] = []
 
-        def on_progress(total: int | None) -> None:
-            if total is None:
-                bars[0].update()
-            else:
-                bars.append(stack.enter_context(progress_bar(total, progress)))
+        def on_event(future: Future[str], total_or_row: int | str) -> None:
+            if isinstance(total_or_row, int):
+                bars.append(stack.enter_context(progress_bar(total_or_row, progress)))
+                return
+            bars[0].update()
+            try:
+                if on_row is not None and not future.done():
+                    call_soon(hook_loop(), on_row, (json.loads(total_or_row),)).result()
+            except BaseException as error:
+                future.set_exception(error)
 
-        return _parse(wait(_native.run, experiment, out, shard, on_progress))
+        def start(future: Future[str]) -> None:
+            _native.run(future, experiment, out, shard, functools.partial(on_event, future))
+
+        return _parse(wait(start))
 
 
 def regrade(

@@ -9,7 +9,7 @@ import random
 from pathlib import Path
 from typing import Any
 
-from .. import tasks
+from .. import _native, tasks
 from .._agent.environment import Environment
 from .._errors import BranchwiseError, InputError
 from .._experiment import entries
@@ -53,9 +53,11 @@ def _load(keys: Table, base: Path, arm: Table | None) -> list[Any]:
         raise InputError("limit must be a whole number, and at least 1")
     if kind != "python":
         return list(tasks.load(kind, arm=arm, limit=limit, folder=base, **keys))
-    if unknown := keys.keys() - {"entry", "options"}:
+    if unknown := keys.keys() - {"entry", "options", "shuffle"}:
         raise InputError(f"unknown key `{min(unknown)}`: a Python task has `entry` and `options`")
-    return entries.problems_of(keys.get("entry", ""), base, keys.get("options", {}))[1][:limit]
+    names, listed = entries.problems_of(keys.get("entry", ""), base, keys.get("options", {}))
+    order = _native.shuffled(names, keys["shuffle"]) if "shuffle" in keys else range(len(listed))
+    return [listed[position] for position in order[:limit]]
 
 
 def _identity(problem: AnyProblem | Environment) -> str:

@@ -10,14 +10,24 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import _native
-from .._core.calls import call_soon, number, verdict
+from .._core.calls import Verdict, call_soon, number, verdict
 from .._core.files_opened import FilesOpened
 from .._errors import InputError, MutationError
 from .fingerprint import fingerprint
 from .problem import Action, Context, Place, Problem, Step
+
+
+class Transition(NamedTuple):
+    """A step, as the native module takes it."""
+
+    next: tuple[Any, int | None, str | None] | None
+    rewards: list[tuple[str, float]]
+    terminal: bool
+    goal: bool
+    candidate: bool
 
 
 def _hook(problem: Problem, name: str) -> Any:
@@ -78,8 +88,8 @@ class Driver:
 
     def grade(self, plan: list[Any], state: Any, goal: bool) -> Future[Any]:
         if not overrides(self.problem, "grade"):
-            reached: Future[bool] = Future()
-            reached.set_result(goal)
+            reached: Future[Verdict] = Future()
+            reached.set_result(verdict(goal))
             return reached
         return self._call("grade", (plan, state), verdict)
 
@@ -121,7 +131,7 @@ class Driver:
         offers = (offer if isinstance(offer, Action) else Action(offer) for offer in actions)
         return [(offer.action, 0.0 if self.ignore_priors else number(offer.prior, "a prior")) for offer in offers]
 
-    def _transition(self, step: Any) -> tuple[Any, list[tuple[str, float]], bool, bool]:
+    def _transition(self, step: Any) -> Transition:
         if not isinstance(step, Step):
             raise InputError(f"step() must return a branchwise.Step, not {step!r:.80}")
         parts = step.reward if isinstance(step.reward, Mapping) else {"reward": step.reward}
@@ -131,6 +141,6 @@ class Driver:
             for meant in get_close_matches(key, others, 1, 0.75):
                 raise InputError(f"unknown key `reward.{key}`: did you mean `{meant}`? If both exist, weigh both")
         rewards = [(str(name), self.weights.get(name, 1) * number(value, "a reward")) for name, value in parts.items()]
-        terminal = bool(step.terminal)
-        goal = bool(step.goal)
-        return None if step.dead_end else self._keyed(step.state, terminal or goal), rewards, terminal, goal
+        is_answer = bool(step.terminal or step.goal or step.candidate)
+        state = None if step.dead_end else self._keyed(step.state, is_answer)
+        return Transition(state, rewards, bool(step.terminal), bool(step.goal), bool(step.candidate))

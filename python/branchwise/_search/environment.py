@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from .._core.calls import Grade
 from .._errors import InputError
 from .copies import Copies, Moment
 from .problem import Context, Problem, Step
@@ -90,7 +91,7 @@ class EnvProblem(Problem):
         """Takes the action in a copy of the environment."""
         return self._advance(state, action, None if ctx._is_real else ctx.rng.getrandbits(32))
 
-    def grade(self, plan: list[Any], state: EnvState) -> bool:
+    def grade(self, plan: list[Any], state: EnvState) -> Grade:
         """Whether the actions reach the goal in the real episode."""
         if all(move.chance is None for move in state._moment.moves):
             return state._is_goal

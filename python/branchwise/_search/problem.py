@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from .. import _native
+from .._core.calls import Grade
 from .._engine.engine import AsyncModel
 from .._errors import InputError
 
@@ -34,6 +35,7 @@ class Step:
         reward: A number, or named parts that are summed.
         terminal: The path ends here, as a finished answer.
         goal: The state meets the goal, as far as the problem itself can tell. This also ends the path.
+        candidate: The state may be handed in, and may also be improved. The one with the best return is the answer.
         dead_end: The action led nowhere. The state is ignored, and the path is never the answer.
     """
 
@@ -42,6 +44,7 @@ class Step:
     reward: float | Mapping[str, float] = 0.0
     terminal: bool = False
     goal: bool = False
+    candidate: bool = False
     dead_end: bool = False
 
 
@@ -146,9 +149,9 @@ class Problem(ABC):
         """With `lookahead`, takes an action in the real environment. `step` only predicts this."""
         return self.step(state, action, ctx)
 
-    def grade(self, plan: list[Any], state: Any) -> bool | Awaitable[bool | None] | None:
-        """Whether a path is right. After the search it is asked of the answer and of each other finished path.
+    def grade(self, plan: list[Any], state: Any) -> Grade | Awaitable[Grade | None] | None:
+        """Whether a path is right, or its score, or several numbers by name of which `score` is the main one.
 
-        Without it, reaching a goal counts.
+        After the search it is asked of the answer and of each other finished path. Without it, reaching a goal counts.
         """
         return None

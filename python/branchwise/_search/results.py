@@ -35,7 +35,7 @@ class Cost:
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """A path that ended at a goal or as a finished answer.
+    """A path that ended at a goal or as a finished answer, or that may be handed in and improved.
 
     Attributes:
         plan: Its actions.
@@ -45,6 +45,7 @@ class Candidate:
         votes: The sampled paths that ended here. Other algorithms give each candidate one vote.
         right: Whether it would have solved the problem.
         weight: Its weight in a weighted vote, if the algorithm gives weights of its own.
+        scores: What `Problem.grade` gave it, if that was a number or several.
     """
 
     plan: list[Any]
@@ -54,6 +55,12 @@ class Candidate:
     votes: int
     right: bool
     weight: float | None = None
+    scores: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def score(self) -> float | None:
+        """The main one of `scores`."""
+        return self.scores.get("score")
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +84,7 @@ class Result:
         candidates: Every finished path, graded.
         tree: The root node. `None` if the search failed.
         error: The exception that ended the search, or that its grader raised. The second costs only the verdicts.
+        scores: What `Problem.grade` gave the answer, if that was a number or several.
     """
 
     id: str
@@ -93,7 +101,13 @@ class Result:
     candidates: list[Candidate] = field(default_factory=list, repr=False)
     tree: Node | None = field(default=None, repr=False)
     error: BaseException | None = None
+    scores: dict[str, float] = field(default_factory=dict)
     _trace: Trace = field(default=Trace("search", 0), repr=False)
+
+    @property
+    def score(self) -> float | None:
+        """The main one of `scores`."""
+        return self.scores.get("score")
 
     def to_json(self) -> str:
         """The tree, in the form of a line of a run's `trees.jsonl`, with the lines of its prompts under `prompts`."""

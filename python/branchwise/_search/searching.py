@@ -135,7 +135,7 @@ def _result(name: str, problem: AnyProblem, future: Future[Any], seconds: float,
 
     def candidate(fields: dict[str, Any]) -> Candidate:
         shown: dict[str, Any] = {key: fields.get(key) for key in ("answer", "reward", "votes", "right", "weight")}
-        return Candidate(**walked(fields["path"]), **shown)
+        return Candidate(**walked(fields["path"]), **shown, scores=fields.get("scores", {}))
 
     candidates = [candidate(fields) for fields in summary.pop("candidates")]
     trace = replace(trace, nodes=nodes, record=record)

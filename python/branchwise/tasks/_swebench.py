@@ -1,20 +1,18 @@
 """Lets SWE-bench's own package read a log of tests, and decide."""
 
 import importlib
-import importlib.util
 import json
 import tempfile
 from concurrent.futures import Future
 from types import SimpleNamespace
 
+from .._core import extras
 from .._core.calls import call_soon
 from .._core.futures import hook_loop
-from .._errors import InputError
 
 
 def check_installed() -> None:
-    if importlib.util.find_spec("swebench") is None:
-        raise InputError("grading these problems needs swebench: run `pip install 'branchwise[swebench]'`")
+    extras.check_installed("swebench", "swebench")
 
 
 def read(run: str) -> Future[str]:

@@ -5,7 +5,6 @@ math-verify limits its time with an alarm signal, which works only on a process'
 
 import atexit
 import functools
-import importlib.util
 import json
 import re
 import subprocess
@@ -14,9 +13,10 @@ import threading
 from concurrent.futures import Future
 from pathlib import Path
 
+from .._core import extras
 from .._core.calls import call_soon
 from .._core.futures import hook_loop
-from .._errors import BranchwiseError, InputError
+from .._errors import BranchwiseError
 
 _SCRIPT = Path(__file__).with_name("_math_verify.py")
 _CLOCK = re.compile(r"\d{1,2}:\d\d(?!\d)")
@@ -31,8 +31,7 @@ _checkers: list["subprocess.Popen[str]"] = []
 
 
 def check_installed() -> None:
-    if importlib.util.find_spec("math_verify") is None:
-        raise InputError("grading these problems needs math-verify: pip install math-verify")
+    extras.check_installed("math_verify", "math")
 
 
 def compare(gold: str, answer: str) -> Future[bool | None]:

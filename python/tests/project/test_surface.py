@@ -9,7 +9,7 @@ import branchwise.ray
 import branchwise.tasks
 import pytest
 
-MODULES = [bw, bw.learn, bw.pddl, bw.rewards, branchwise.ray, branchwise.tasks]
+MODULES = [bw, bw.learn, bw.pddl, bw.rewards, bw.sandbox, branchwise.ray, branchwise.tasks]
 
 
 def public():

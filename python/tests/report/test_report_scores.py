@@ -118,7 +118,7 @@ def test_the_curves_are_of_the_best_score_so_far_and_of_the_best_of_k(browser, s
         points = [(int(row["budget of iterations"]), float(row["score"])) for row in saved_rows(page, "Curves")]
         assert points == [(entry["iterations"], entry["score"]) for entry in mcts["at_budget"] if "score" in entry]
         card(page, "Curves").get_by_label("Over").select_option("sampled paths")
-        expect(legend(page, "Curves")).to_have_text(["sampled: best of k", "95% interval"])
+        expect(legend(page, "Curves")).to_have_text(["sampled: chosen of k", "95% interval"])
         rows = saved_rows(page, "Curves")
         assert [float(row["score"]) for row in rows] == sampled["at_k"]["score"]
         assert [[float(row["low"]), float(row["high"])] for row in rows] == sampled["at_k"]["score_intervals"]

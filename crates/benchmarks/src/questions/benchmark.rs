@@ -7,7 +7,7 @@ use branchwise_task::answers::Reply;
 use branchwise_task::reply::{Draft, Move, Replying, Request};
 use branchwise_task::rewards::Offer;
 use branchwise_task::{
-    Attempt, Benchmark, Error, Fix, Graded, Grades, Mark, Needs, NodeRecord, Result, Searchable, Searched,
+    Attempt, Benchmark, Error, Fix, Grade, Graded, Grades, Mark, Needs, NodeRecord, Result, Searchable, Searched,
 };
 use branchwise_task::{StoredReply, Table, Way};
 
@@ -25,6 +25,12 @@ const IN_THOUGHT: &str = "while it was thinking";
 pub(crate) enum Posed<'a> {
     Reply(Box<Replying<'a, Asking<'a>>>),
     Subquestions(Box<Subquestions<'a>>),
+}
+
+impl Posed<'_> {
+    fn starts_thinking(&self) -> bool {
+        matches!(self, Self::Reply(reply) if reply.starts_thinking)
+    }
 }
 
 impl Searchable for Posed<'_> {
@@ -51,6 +57,14 @@ impl Searchable for Posed<'_> {
 }
 
 impl Questions {
+    /// A checker of the user's own gets all that a reply says. Ours compare the answer that was read in it.
+    async fn grade_reply(&self, index: usize, reply: Reply<'_>, answer: Option<&String>) -> Result<Grade> {
+        match &self.own {
+            Some(own) => own.checker.check(reply.said().trim(), &own.rows[index]).await,
+            None => Ok(self.is_right(index, answer).await?.into()),
+        }
+    }
+
     async fn is_right(&self, index: usize, answer: Option<&String>) -> Result<bool> {
         let golds = &self.rows[index].golds;
         let Some(answer) = answer else { return Ok(false) };
@@ -84,6 +98,7 @@ impl Benchmark for Questions {
     fn arm(&self, keys: &Table, settings: &Settings) -> Result<(Answerer, Needs)> {
         let (arm, mut needs) = Answerer::new(self, keys, settings)?;
         needs.fixes.extend(self.has_letters.then_some(Fix::Letters));
+        needs.grades_unfinished = self.own.is_some();
         Ok((arm, needs))
     }
 
@@ -113,8 +128,15 @@ impl Benchmark for Questions {
         })))
     }
 
-    async fn grade<'a>(&self, index: usize, _: &Self::Problem<'a>, path: Way<'_, Self::Problem<'a>>) -> Result<bool> {
-        self.is_right(index, path.state().answer.as_ref()).await
+    async fn assess<'a>(
+        &self,
+        index: usize,
+        problem: &Self::Problem<'a>,
+        path: Way<'_, Self::Problem<'a>>,
+    ) -> Result<Grade> {
+        let draft = path.state();
+        let reply = Reply { starts_thinking: problem.starts_thinking(), ..Reply::whole(&draft.text) };
+        self.grade_reply(index, reply, draft.answer.as_ref()).await
     }
 
     async fn mark(&self, index: usize, arm: &Answerer, stored: &StoredReply<'_>) -> Result<Option<Mark>> {
@@ -128,7 +150,12 @@ impl Benchmark for Questions {
         let reply =
             Reply { text: &text, starts_thinking: note.is_some_and(|note| note == IN_THOUGHT), is_cut: note.is_some() };
         let answer = self.reader.answer(reply);
-        Ok(Some(Mark { right: self.is_right(index, answer.as_ref()).await?, answer }))
+        let grade = if stored.steps.is_empty() {
+            false.into()
+        } else {
+            self.grade_reply(index, reply, answer.as_ref()).await?
+        };
+        Ok(Some(Mark { grade, answer }))
     }
 
     async fn same_answer(&self, first: &str, second: &str) -> Result<bool> {
@@ -147,7 +174,7 @@ impl Benchmark for Questions {
         record: impl FnOnce() -> Graded,
     ) -> Result<Graded> {
         let mut graded = record();
-        let starts_thinking = matches!(problem, Posed::Reply(reply) if reply.starts_thinking);
+        let starts_thinking = problem.starts_thinking();
         let mut replies = 0;
         let mut cut_off = 0;
         for (id, draft) in outcome.tree.states() {

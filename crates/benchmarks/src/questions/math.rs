@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::Arc;
 
 use branchwise_input::{Record, read_records};
-use branchwise_task::answers::{Grader, Reader, Symbolic, last_box};
+use branchwise_task::answers::{Grader, Reader, last_box};
 use branchwise_task::template::Templates;
 use branchwise_task::{Error, Result, Table, read_or_sample, task_keys};
 use serde::Deserialize;
 
-use super::set::{Difficulty, Questions, Row, SELF_EVALUATION, checker_for, next_question};
+use super::graders::Graders;
+use super::set::{Difficulty, Questions, Row, SELF_EVALUATION, next_question};
 
 const FEW_SHOT: &str = include_str!("../../assets/math/policy.txt");
 const CHAT: &str = include_str!("../../assets/math/chat.txt");
@@ -32,9 +32,9 @@ struct Options {
 }
 
 impl Questions {
-    pub(crate) fn load_math(options: &Table, base: &Path, symbolic: Option<&Arc<dyn Symbolic>>) -> Result<Self> {
+    pub(crate) fn load_math(options: &Table, base: &Path, graders: Option<&Graders>) -> Result<Self> {
         let Options { problems, problem, answer, template, chat, system, stop, prompts } = task_keys(options)?;
-        let checker = checker_for(Grader::Math, symbolic)?;
+        let checker = Some(Graders::of_mathematics(graders)?);
         let templates =
             Templates::read(&[("policy", if chat { CHAT } else { FEW_SHOT }), SELF_EVALUATION], &prompts, base)?;
         let template = template.unwrap_or_else(|| templates.fill("policy", &[]) + if chat { "" } else { "\n" });
@@ -71,6 +71,7 @@ impl Questions {
             reader,
             checker,
             has_letters: false,
+            own: None,
             chat,
             system,
         })

@@ -2,6 +2,7 @@
 
 mod asking;
 mod benchmark;
+mod graders;
 mod keys;
 mod math;
 mod options;
@@ -9,3 +10,5 @@ mod set;
 mod subquestions;
 
 pub(crate) use self::set::Questions;
+pub use graders::Checkers;
+pub(crate) use graders::Graders;

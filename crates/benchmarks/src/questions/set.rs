@@ -9,8 +9,9 @@ use serde::Deserialize;
 
 use branchwise_task::answers::{Grader, Reader, Symbolic};
 use branchwise_task::template::{self, Templates};
-use branchwise_task::{Error, Result, Table, read_or_sample, task_keys};
+use branchwise_task::{Checker, Error, Result, Table, read_or_sample, task_keys};
 
+use super::graders::Graders;
 use super::options::{self, Key, letters_of};
 
 pub(super) const SELF_EVALUATION: (&str, &str) =
@@ -21,6 +22,8 @@ const GSM8K_PROMPTS: &[(&str, &str)] = &[
     SELF_EVALUATION,
 ];
 const GSM8K_CHAT_PROMPTS: &[(&str, &str)] = &[("policy", include_str!("../../assets/gsm8k/chat.txt")), SELF_EVALUATION];
+
+const GENERATED_PROMPT: &str = include_str!("../../assets/questions/generated.txt");
 
 /// The keys of `[task]` for `questions`.
 #[derive(Deserialize)]
@@ -65,6 +68,21 @@ struct Gsm8kOptions {
     prompts: BTreeMap<String, String>,
 }
 
+/// The keys of `[task]` for `reasoning_gym`.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct GeneratedOptions {
+    dataset: Option<String>,
+    size: Option<usize>,
+    seed: u64,
+    config: Table,
+    template: Option<String>,
+    chat: bool,
+    system: Option<String>,
+    stop: Option<Vec<String>>,
+    prompts: BTreeMap<String, String>,
+}
+
 pub(crate) struct Questions {
     pub(super) rows: Vec<Row>,
     /// The fields that the template names.
@@ -79,21 +97,20 @@ pub(crate) struct Questions {
     pub(super) stop: Vec<String>,
     /// Whether options from the file are shown behind letters.
     pub(super) has_letters: bool,
+    pub(super) own: Option<OwnChecker>,
+}
+
+/// A checker that takes the place of the right answers.
+pub(super) struct OwnChecker {
+    pub(super) checker: Arc<dyn Checker>,
+    /// Each row with all its fields.
+    pub(super) rows: Vec<Table>,
 }
 
 pub(super) struct Difficulty {
     pub(super) name: &'static str,
     /// One for each row.
     pub(super) values: Vec<f64>,
-}
-
-/// The checker, if this grader needs one.
-pub(super) fn checker_for(grader: Grader, symbolic: Option<&Arc<dyn Symbolic>>) -> Result<Option<Arc<dyn Symbolic>>> {
-    match symbolic {
-        _ if grader != Grader::Math => Ok(None),
-        Some(checker) => checker.check_installed().map(|()| Some(checker.clone())),
-        None => Err(Error::Input("grading mathematics needs the `branchwise` command of the Python package".into())),
-    }
 }
 
 /// What is kept of a row of the file.
@@ -106,6 +123,10 @@ pub(super) struct Row {
 }
 
 impl Questions {
+    pub(crate) fn digest(&self) -> String {
+        branchwise_input::digest(self.rows.iter().map(|row| self.question(row).text + "\0").collect::<String>())
+    }
+
     pub(super) fn question(&self, row: &Row) -> Question {
         let value = |name: &str| Some(&*row.values[self.fields.iter().position(|field| field == name)?]);
         Question { text: row.values.join("\n"), prompt: template::fill_with(&self.template, value) }
@@ -119,11 +140,35 @@ pub(super) struct Question {
 }
 
 impl Questions {
-    pub(crate) fn load(options: &Table, base: &Path, symbolic: Option<&Arc<dyn Symbolic>>) -> Result<Self> {
-        let options: Options = task_keys(options)?;
-        let checker = checker_for(options.grader, symbolic)?;
+    pub(crate) fn load(options: &Table, base: &Path, graders: Option<&Graders>) -> Result<Self> {
+        let mut options = options.clone();
+        let entry = options.get("grader").and_then(|name| name.as_str()).filter(|name| name.contains(':'));
+        let own = entry
+            .map(|entry| Graders::needed(graders, "a checker of your own")?.own.import(entry.trim(), base))
+            .transpose()?;
+        if own.is_some() {
+            options.remove("grader");
+        }
+        let options: Options = task_keys(&options)?;
+        let checker = (options.grader == Grader::Math).then(|| Graders::of_mathematics(graders)).transpose()?;
         let templates = Templates::read(&[SELF_EVALUATION], &options.prompts, base)?;
-        Ok(Self { checker, ..Self::new(options, templates, include_str!("../../assets/questions/sample.csv"), base)? })
+        let data =
+            read_or_sample(base, options.problems.as_deref(), include_str!("../../assets/questions/sample.csv"))?;
+        Ok(Self { checker, ..Self::new(options, templates, data, own)? })
+    }
+
+    pub(crate) fn load_generated(options: &Table, base: &Path, graders: Option<&Graders>) -> Result<Self> {
+        let GeneratedOptions { dataset, size, seed, config, template, chat, system, stop, prompts } =
+            task_keys(options)?;
+        let dataset = dataset.ok_or_else(|| branchwise_input::Error::missing_key("dataset"))?;
+        let keys = serde_json::json!({"dataset": dataset, "size": size.unwrap_or(100), "seed": seed, "config": config});
+        let (text, checker) =
+            Graders::needed(graders, "reasoning-gym")?.own.reasoning_gym(&branchwise_input::to_table(keys))?;
+        let templates = Templates::read(&[("policy", GENERATED_PROMPT), SELF_EVALUATION], &prompts, base)?;
+        let template = template.unwrap_or_else(|| templates.fill("policy", &[]) + if chat { "" } else { "\n" });
+        let extract = Some("(?s)<answer>(.*?)</answer>".into());
+        let options = Options { template, extract, chat, system, stop, ..Options::default() };
+        Self::new(options, templates, (format!("reasoning-gym's {dataset}"), text), Some(checker))
     }
 
     pub(crate) fn load_gsm8k(options: &Table, base: &Path) -> Result<Self> {
@@ -131,10 +176,16 @@ impl Questions {
         let templates = Templates::read(if chat { GSM8K_CHAT_PROMPTS } else { GSM8K_PROMPTS }, &prompts, base)?;
         let template = templates.fill("policy", &[]) + if chat { "" } else { "\n" };
         let options = Options { problems, template, grader: Grader::Number, chat, system, ..Options::default() };
-        Self::new(options, templates, include_str!("../../assets/gsm8k/sample.jsonl"), base)
+        let data = read_or_sample(base, options.problems.as_deref(), include_str!("../../assets/gsm8k/sample.jsonl"))?;
+        Self::new(options, templates, data, None)
     }
 
-    fn new(options: Options, templates: Templates, sample: &str, base: &Path) -> Result<Self> {
+    fn new(
+        options: Options,
+        templates: Templates,
+        (file, text): (String, String),
+        own: Option<Arc<dyn Checker>>,
+    ) -> Result<Self> {
         let Options { template, answer, grader, chat, system, .. } = options;
         let mut fields: Vec<_> = template::holes(&template).collect();
         fields.dedup();
@@ -148,21 +199,29 @@ impl Questions {
         let extract = extract.map_err(|error| Error::of_key("extract", error))?;
         let reader = Reader { grader, extract, runs_on: !chat };
 
-        let (file, text) = read_or_sample(base, options.problems.as_deref(), sample)?;
+        let mut own = own.map(|checker| OwnChecker { checker, rows: Vec::new() });
+        let required: Vec<_> = fields.iter().copied().chain(own.is_none().then_some(&*answer)).collect();
         let mut rows = Vec::new();
         let mut solution_lines = Vec::new();
         let mut keys = Vec::new();
         let mut keyed_rows = Vec::new();
         let mut first_unreadable = None;
-        for_each_record(&file, &text, &[&fields[..], &[&answer]].concat(), |record| {
+        for_each_record(&file, &text, &required, |record| {
             let mut values: Box<[Box<str>]> =
                 fields.iter().map(|name| record.get(name).unwrap_or_default().into()).collect();
+            let id = record.get("id").filter(|id| !id.is_empty());
+            let name = id.map_or_else(|| (rows.len() + 1).to_string(), str::to_owned);
+            if values.iter().all(|value| value.trim().is_empty()) {
+                return Err(record.error(format!("`{}` is empty", fields[0])));
+            } else if let Some(own) = &mut own {
+                own.rows.push(record.values);
+                rows.push(Row { name, values, golds: Box::default() });
+                return Ok(());
+            }
             let mut given = record.items(&answer);
             given.retain(|gold| !gold.trim().is_empty());
             if given.is_empty() {
                 return Err(record.error(format!("`{answer}` is empty")));
-            } else if values.iter().all(|value| value.trim().is_empty()) {
-                return Err(record.error(format!("`{}` is empty", fields[0])));
             }
             let advice = if grader == Grader::Number { "; write one number, as in 1250.5" } else { "" };
             let unreadable = |gold: &str| record.error(format!("the grader finds no answer in `{gold}`{advice}"));
@@ -181,8 +240,6 @@ impl Questions {
                     golds = Ok(Box::default());
                 }
             }
-            let id = record.get("id").filter(|id| !id.is_empty());
-            let name = id.map_or_else(|| (rows.len() + 1).to_string(), str::to_owned);
             rows.push(Row { name, values, golds: golds? });
             Ok(())
         })?;
@@ -209,6 +266,7 @@ impl Questions {
             system,
             stop,
             has_letters,
+            own,
         })
     }
 }

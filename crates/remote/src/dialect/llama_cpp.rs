@@ -24,6 +24,10 @@ fn literal(text: &str) -> String {
 }
 
 impl Dialect for LlamaCpp {
+    fn takes_patterns(&self) -> bool {
+        false
+    }
+
     fn tokenize(&self, text: &str, special: bool) -> Call<Vec<Token>> {
         Call::new("/tokenize", json!({"content": text, "add_special": special}), |reply| parse(&reply["tokens"]))
     }

@@ -36,6 +36,11 @@ pub(crate) enum Rendered {
 }
 
 pub(crate) trait Dialect: Send + Sync {
+    /// See [`Model::takes_patterns`](branchwise_lm::Model::takes_patterns).
+    fn takes_patterns(&self) -> bool {
+        true
+    }
+
     fn tokenize(&self, text: &str, special: bool) -> Call<Vec<Token>>;
 
     /// With the special tokens.

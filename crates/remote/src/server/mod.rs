@@ -264,6 +264,10 @@ impl LanguageModel for Server {
         self.openings.of(turns, async |short| self.opening_after(&short).await).await
     }
 
+    fn takes_patterns(&self) -> bool {
+        matches!(&self.kind, Kind::Tokenising(dialect) if dialect.takes_patterns())
+    }
+
     fn shields_data(&self) -> bool {
         matches!(self.kind, Kind::Tokenising(_))
     }

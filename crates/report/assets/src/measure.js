@@ -59,7 +59,7 @@ function scoreMeasure(arms) {
     ofRow: (row) => row.score,
     of: (summary) => ({ value: summary.score, interval: summary.score_interval }),
     ofPair: (pair) => ({ value: pair.score_difference, interval: pair.score_interval }),
-    ofPaths: (atK) => [{ name: VOTES.best, oracle: false, estimates: estimates(atK) }],
+    ofPaths: (atK) => [{ name: "chosen of k", oracle: false, estimates: estimates(atK) }],
     format: (value) => formatDigits(value, digits),
     formatDifference: (value) => (value > 0 ? "+" : "") + formatDigits(value, 3),
     formatDifferenceTick: formatExactTick,

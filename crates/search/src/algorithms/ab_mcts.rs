@@ -154,7 +154,7 @@ impl Search for AbMcts {
                 if !tree[end].is_hopeless() && !tree[end].is_duplicate() {
                     tree.back_up(end);
                 }
-                has_answers |= tree[end].is_finished();
+                has_answers |= tree.ancestry(end).any(|id| tree[id].is_answer());
                 let draft = (tree[end].goes_on() || tree[end].status == Status::Depth).then_some(end);
                 best_draft = tree.best(best_draft.into_iter().chain(draft), |id| tree.promise(id));
             }

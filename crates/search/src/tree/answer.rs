@@ -68,7 +68,7 @@ impl SearchTree<'_> {
 
     /// Whether the path to a node is a whole answer.
     pub(super) fn is_candidate(&self, id: NodeId) -> bool {
-        self[id].is_finished() || self.own_standing(id).is_some_and(|standing| standing.ending >= Ending::Finished)
+        self[id].is_answer() || self.own_standing(id).is_some_and(|standing| standing.ending >= Ending::Finished)
     }
 
     fn candidates(&self, reached: &[NodeId]) -> Vec<Candidate> {
@@ -78,7 +78,7 @@ impl SearchTree<'_> {
             _ => true,
         };
         let ends = reached.iter().copied().filter(|&id| self.is_candidate(id) && is_new(id));
-        if self.problem.rates_states && self.traits.paths != Paths::Shared {
+        if (self.problem.rates_states || self.has_improvable) && self.traits.paths != Paths::Shared {
             let last = ends.filter(|&id| !self.children(id).any(|child| self.is_candidate(child)));
             return last.map(|end| self.best_on_the_way(end)).collect();
         }
@@ -88,7 +88,8 @@ impl SearchTree<'_> {
     /// A sampled path is one voter, however many answers it passes. It stands for the best of them.
     fn best_on_the_way(&self, end: NodeId) -> Candidate {
         let last = self.candidate(self.path_from_root(end));
-        let earlier = last.path.iter().filter(|&&id| self.is_candidate(id));
+        let start = self.has_improvable.then_some(&self.root);
+        let earlier = start.into_iter().chain(&last.path).filter(|&&id| self.is_candidate(id));
         let best = earlier.map(|&id| self.candidate(self.path_from_root(id))).max_by(Candidate::compare);
         Candidate { votes: last.votes, weight: last.weight, ..best.unwrap_or(last) }
     }
@@ -147,6 +148,7 @@ impl SearchTree<'_> {
             Status::Terminal if sees_part => Ending::AtLimit,
             Status::Open if sees_part && self[id].value.is_some() => Ending::AtLimit,
             Status::Goal | Status::Terminal => Ending::Finished,
+            _ if self[id].is_improvable => Ending::Finished,
             Status::Depth => Ending::AtLimit,
             _ if self.children(id).all(|child| !self[child].has_state() || self[child].is_duplicate()) => Ending::Leaf,
             _ => Ending::Interior,
@@ -163,8 +165,9 @@ impl SearchTree<'_> {
             priors[id] = priors[parent] + self[id].prior;
         }
         let rank = |&id: &NodeId| {
-            let promise = self[id].value.into_iter().fold(returns[id], Return::then).value();
-            let has_answer = self[id].is_finished() && self.answer(id).is_some();
+            let value = if self[id].is_improvable { None } else { self[id].value };
+            let promise = value.into_iter().fold(returns[id], Return::then).value();
+            let has_answer = self[id].is_answer() && self.answer(id).is_some();
             self.standing(id, priors[id]).rank(has_answer, promise)
         };
         let ranks: Vec<_> = reached.iter().map(rank).collect();

@@ -4,13 +4,16 @@ use super::SearchTree;
 use crate::nodes::Slot;
 use crate::seed::Draw;
 use crate::shared::Switches;
-use crate::{Error, Node, NodeId, Status, Step};
+use crate::{Error, Node, NodeId, Select, Status, Step};
 
 impl SearchTree<'_> {
     /// Stores a step's result in a node.
     pub(super) fn settle(&mut self, id: NodeId, step: Step<Slot>) -> Result<(), Error> {
         check_rewards(&step, self[id].depth)?;
         let ending = ending(&step);
+        if step.candidate && step.state.is_some() {
+            self.note_improvable(id)?;
+        }
         let key = if self.needs_keys() { step.state.and_then(|state| self.hooks.key(state)) } else { None };
         let node = &mut self.nodes[id];
         node.state = step.state;
@@ -21,6 +24,17 @@ impl SearchTree<'_> {
         self.note_way(id);
         let status = ending.unwrap_or_else(|| self.classify(id));
         self.set_status(id, status);
+        Ok(())
+    }
+
+    fn note_improvable(&mut self, id: NodeId) -> Result<(), Error> {
+        if self.settings.lookahead.is_some() {
+            let cause = "a lookahead takes its steps for real, so it cannot go back to the best candidate";
+            return Err(Error::Settings(cause.into()));
+        }
+        self.nodes[id].is_improvable = true;
+        self.has_improvable = true;
+        self.switches.select = self.settings.select.unwrap_or(Select::BestReward);
         Ok(())
     }
 
