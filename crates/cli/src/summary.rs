@@ -155,7 +155,7 @@ fn leads(summary: &Summary) -> Option<String> {
     ))
 }
 
-pub(crate) fn preview(Preview { problems, seeds, arms, models, .. }: &Preview) -> String {
+pub(crate) fn preview(Preview { problems, seeds, arms, models, sample, .. }: &Preview) -> String {
     let spell = |table: &Table| table.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(" ");
     let first = problems.iter().take(3).map(String::as_str).chain((problems.len() > 3).then_some("..."));
     let mut lines = vec![
@@ -174,6 +174,7 @@ pub(crate) fn preview(Preview { problems, seeds, arms, models, .. }: &Preview) -
         keys.extend(arm.task.clone());
         lines.push(format!("arm {}: {}", arm.name, spell(&keys)));
     }
+    lines.extend(sample.then(|| branchwise_experiment::SAMPLE_NOTICE.into()));
     lines.push(format!("searches: {}", count((problems.len() * seeds.len() * arms.len()) as u64)));
     lines.iter().map(|line| output::plain(line)).collect::<Vec<_>>().join("\n")
 }

@@ -31,6 +31,8 @@ pub struct Preview {
     pub arms: Vec<ArmPreview>,
     /// The tables of the models that some arm needs.
     pub models: BTreeMap<String, Table>,
+    /// Whether [`SAMPLE_NOTICE`] applies.
+    pub sample: bool,
 }
 
 /// An arm with all its settings.
@@ -88,14 +90,13 @@ impl Experiment {
             None => files_read_by(|| registry.load_on(self.device(), &self.kind, &self.task, &self.base)),
         };
         let task = task.map_err(within(format!("{}: [task]", self.source)))?;
-        if task.is_sample {
-            tracing::warn!("{}: {SAMPLE_NOTICE}", self.source);
-        }
+
         let preview = Preview {
             problems: self.problems(&task)?,
             seeds: self.seeds.clone(),
             arms: Vec::new(),
             models: BTreeMap::new(),
+            sample: task.is_sample,
         };
         let mut setup = Setup { preview, task, files, arms: Vec::new() };
         for arm in &self.arms {

@@ -14,7 +14,7 @@ use serde_json::json;
 
 use crate::info::{ArmInfo, FORMAT, Key};
 use crate::scaling::Scaling;
-use crate::setup::{Setup, heading};
+use crate::setup::{SAMPLE_NOTICE, Setup, heading};
 use crate::{
     Ended, Error, Experiment, Progress, Result, Row, RunInfo, RunOptions, TreeDetail, at, fingerprint, sources, trees,
 };
@@ -50,6 +50,9 @@ impl Worker {
         let setup = experiment.set_up(&options.registry)?;
         let sources = sources::of(&setup, &experiment.base)?;
         let Setup { preview, task, files, arms } = setup;
+        if task.is_sample {
+            tracing::warn!("{}: {SAMPLE_NOTICE}", experiment.source);
+        }
         let (names, mut tables): (Vec<_>, Vec<_>) =
             preview.models.iter().map(|(name, table)| (name, table.clone())).unzip();
         if let Some(date) =

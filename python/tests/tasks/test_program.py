@@ -5,8 +5,10 @@ import re
 
 import branchwise as bw
 import pytest
+from browser import node, opened, panel
 from mock_server import MockServer
 from plain_server import plain_server, saying
+from playwright.sync_api import expect
 
 SEED = "import os\n# EVOLVE-BLOCK-START\ndef f(x):\n    return 1\n# EVOLVE-BLOCK-END\n"
 LOAD = """
@@ -73,6 +75,15 @@ def test_the_best_program_is_handed_in_and_left_as_a_file_and_each_edit_is_a_dif
     assert sorted(path.name for path in (run.folder / "source").iterdir()) == ["evaluate.py", "loading.py", "seed.py"]
     [tree] = run.trees()
     assert "\n-    return 1\n+    return 7\n" in tree.nodes[tree.path[0]].notes["diff"]
+
+
+@pytest.mark.slow
+def test_the_report_shows_an_edit_as_a_diff(improve, browser):
+    run = improve(body("return 7"))
+    with opened(browser, run.folder.absolute() / "report.html") as page:
+        expect(node(page, 1)).not_to_contain_text("SEARCH")
+        node(page, 1).click()
+        expect(panel(page)).to_contain_text("+    return 7")
 
 
 @pytest.mark.parametrize("algorithm", ["greedy", "mcts", "ab_mcts", "beam", "best_of_n", "self_consistency"])

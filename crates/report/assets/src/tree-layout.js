@@ -6,7 +6,9 @@ const COLUMN_GAP = 30;
 const ROWS_AT_FIRST = 22;
 
 function nodeLabel(node) {
-  return node.parent ? (node.action ?? "") : "start";
+  // A program's edits all start alike, so they go by the lines that they add.
+  const added = node.notes?.diff?.match(/^\+.*/gm)?.map((line) => line.slice(1).trim());
+  return node.parent ? (added?.join(" ") ?? node.action ?? "") : "start";
 }
 
 /** Wide enough for most actions; the panel has the rest. */
