@@ -21,13 +21,14 @@ impl Hashing {
     async fn reply(&self, request: impl std::fmt::Debug, tally: &Tally) -> Result<u64> {
         let text = format!("{request:?}");
         let tokens: Vec<_> = text.bytes().map(u32::from).collect();
-        let _room = tally.reserve(Need::reading([&tokens[..]])).await?;
+        let reserved = tally.reserve(Need::reading([&tokens[..]])).await?;
         let mut hasher = DefaultHasher::new();
         text.hash(&mut hasher);
         for _ in 0..hasher.finish().wrapping_mul(self.jitter) % 5 {
             tokio::task::yield_now().await;
         }
         tally.record(&tokens, 0, 0);
+        reserved.close(&[]).await;
         Ok(hasher.finish())
     }
 }
@@ -119,7 +120,11 @@ fn results_do_not_depend_on_concurrency_threads_replicas_or_the_order_of_replies
             assert!(run.rows.iter().all(|row| row.error.is_none() && row.tokens_distinct > 0), "{task:?}");
             (run.rows, trees, run.summary.map(|it| (it.arms, it.differences)))
         });
-        assert!(results[0] == results[1] && results[0] == results[2], "{task:?}");
+        for other in &results[1..] {
+            results[0].0.iter().zip(&other.0).for_each(|(row, other)| assert_eq!(row, other, "{task:?}"));
+            assert_eq!(results[0].2, other.2, "{task:?}");
+            assert!(results[0] == *other, "{task:?}");
+        }
     }
 }
 
@@ -186,6 +191,8 @@ fn each_algorithm_gets_only_the_keys_that_it_uses() {
 fn the_search_keys_are_the_fields_of_the_settings() {
     let mut settings = branchwise_search::Settings::default();
     settings.value = Some("model".into());
+    settings.generated_tokens = Some(1);
+    settings.flops = Some(1.0);
     let fields = serde_json::json!(settings);
     assert_eq!(Vec::from_iter(fields.as_object().unwrap().keys()), *branchwise_search::SHARED_KEYS);
 }
@@ -225,6 +232,8 @@ fn every_bundled_experiment_that_needs_no_python_encoder_or_data_is_valid() {
     let others = ["math", "math500", "math500-gpu", "apibench", "apibench-raft", "api-plan", "alfworld", "hotpotqa"];
     for name in branchwise_experiment::bundled_experiments().into_iter().filter(|name| !others.contains(name)) {
         let preview = Experiment::read(Path::new(name), &[], &registry()).unwrap().preview(&registry()).unwrap();
-        assert!(preview.arms.len() > 1 && preview.problems.len() >= 8, "{name}");
+        // A program to improve is one problem, whose seeds give the intervals.
+        let has_units = if name == "packing" { preview.seeds.len() >= 3 } else { preview.problems.len() >= 8 };
+        assert!(preview.arms.len() > 1 && has_units, "{name}");
     }
 }

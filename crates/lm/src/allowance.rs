@@ -4,8 +4,11 @@ use std::ops::{Add, Sub};
 use std::pin::pin;
 use std::sync::Arc;
 
+use futures::FutureExt;
+use futures::future::{BoxFuture, MaybeDone, maybe_done};
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, OwnedMutexGuard};
+use tokio::task::coop::unconstrained;
 
 use crate::{Error, Result};
 
@@ -88,11 +91,25 @@ struct Balance {
     ran_out_of: Option<Measure>,
 }
 
-/// Requests reserve in the order of their arrival, so each gets what it would get if they ran one by one.
+/// Requests reserve in the order of their arrival, so each gets what it would get if they ran one by one. They
+/// end in that order too, so the requests that follow from them arrive in one order, whichever reply came first.
 #[derive(Debug, Default)]
 struct Line {
     head: tokio::sync::Mutex<()>,
     released: Notify,
+    exit: Arc<tokio::sync::Mutex<()>>,
+}
+
+/// A place in the queue at a line's exit.
+type Turn = MaybeDone<BoxFuture<'static, OwnedMutexGuard<()>>>;
+
+impl Line {
+    fn next_turn(&self) -> Turn {
+        let mut turn = maybe_done(unconstrained(self.exit.clone().lock_owned()).boxed());
+        // A lock's queue is joined at the first poll.
+        (&mut turn).now_or_never();
+        turn
+    }
 }
 
 impl Allowance {
@@ -144,7 +161,7 @@ impl Allowance {
     /// Reserves room for replies of `max_tokens`, or of as many as still fit once all earlier requests have ended.
     /// `cost` tells the most that the request costs with replies of some length.
     pub(crate) async fn reserve(&self, max_tokens: usize, cost: impl Fn(usize) -> Cost) -> Result<Reservation> {
-        let _head = self.line.head.lock().await;
+        let _head = unconstrained(self.line.head.lock()).await;
         let shortage = loop {
             let mut released = pin!(self.line.released.notified());
             released.as_mut().enable();
@@ -184,7 +201,7 @@ impl Allowance {
             balance.reserved = balance.reserved + cost;
             balance.in_flight += 1;
         }
-        Reservation { max_tokens, held: Some((self.clone(), cost)), shortage }
+        Reservation { max_tokens, held: Some((self.clone(), cost)), shortage, turn: Some(self.line.next_turn()) }
     }
 }
 
@@ -201,22 +218,28 @@ impl Shortage {
     }
 }
 
-/// Room for one request. It must be kept until that is [recorded](crate::Tally::record).
+/// Room for one request. It is [closed](Self::close) once that is [recorded](crate::Tally::record).
 pub struct Reservation {
     /// The most tokens that each of its replies may have.
     pub max_tokens: usize,
     held: Option<(Allowance, Cost)>,
     /// Why that is less than was asked for.
     shortage: Option<Shortage>,
+    turn: Option<Turn>,
 }
 
 impl Reservation {
     pub(crate) fn unlimited(max_tokens: usize) -> Self {
-        Self { max_tokens, held: None, shortage: None }
+        Self { max_tokens, held: None, shortage: None, turn: None }
     }
 
-    /// Ends it, and notes whether the budget has cut one of the replies short.
-    pub fn close(self, replies: &[crate::Completion]) {
+    /// Ends it after all earlier ones, and notes whether the budget has cut one of the replies short.
+    pub async fn close(mut self, replies: &[crate::Completion]) {
+        if let Some(turn) = &mut self.turn {
+            // Requests that were started beside this one join the line first, even if it was answered at once.
+            tokio::task::yield_now().await;
+            turn.await;
+        }
         if let Some(shortage) = &self.shortage
             && replies.iter().any(|reply| reply.finish_reason == crate::FinishReason::Length)
         {
@@ -262,6 +285,22 @@ mod tests {
         drop(first);
         assert_eq!(second.now_or_never().unwrap().unwrap().max_tokens, 32);
         assert_eq!(allowance.ran_out_of(), None);
+    }
+
+    #[tokio::test]
+    async fn requests_end_in_the_order_of_their_arrival() {
+        let allowance = Allowance::new(of_tokens(100));
+        let ended = Mutex::new(Vec::new());
+        let request = async |number: usize, delay: usize| {
+            let reserved = allowance.reserve(10, tokens).await.unwrap();
+            for _ in 0..delay {
+                tokio::task::yield_now().await;
+            }
+            reserved.close(&[]).await;
+            ended.lock().push(number);
+        };
+        futures::join!(request(0, 9), request(1, 0), request(2, 4));
+        assert_eq!(*ended.lock(), [0, 1, 2]);
     }
 
     #[test]

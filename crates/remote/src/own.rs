@@ -66,8 +66,10 @@ impl Own {
     }
 
     async fn call<T: DeserializeOwned>(&self, call: Relayed, tally: &Tally) -> Result<T> {
-        let _reserved = self.reserve(&call, tally).await?;
-        self.relay(&call, tally).await
+        let reserved = self.reserve(&call, tally).await?;
+        let answer = self.relay(&call, tally).await?;
+        reserved.close(&[]).await;
+        Ok(answer)
     }
 
     async fn relay<T: DeserializeOwned>(&self, call: &Relayed, tally: &Tally) -> Result<T> {
@@ -155,7 +157,7 @@ impl LanguageModel for Own {
             sampling.max_tokens = reserved.max_tokens;
         }
         let completions: Vec<_> = self.relay(&call, tally).await?;
-        reserved.close(&completions);
+        reserved.close(&completions).await;
         Ok(completions)
     }
 

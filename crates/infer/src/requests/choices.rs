@@ -55,7 +55,7 @@ impl Frontend {
         // Each counts as written in full, and may end in a token that nothing has read.
         let longest = drawn.iter().map(|scored| scored.logprobs.len()).max().unwrap_or(0);
         let whole = drawn.iter().map(|scored| &sequences[scored.choice].0[..]);
-        let _reserved = tally.reserve(Need { recalled_tokens: sampling.n * longest, ..Need::reading(whole) }).await?;
+        let reserved = tally.reserve(Need { recalled_tokens: sampling.n * longest, ..Need::reading(whole) }).await?;
         let complete = |Scored { choice, logprobs, .. }: &Scored| {
             let (tokens, start) = &sequences[*choice];
             let same = tokens.iter().zip(&prompt_tokens).take_while(|(a, b)| a == b).count().max(*start);
@@ -74,7 +74,9 @@ impl Frontend {
             completion.cut_at_stop(&sampling.stop);
             completion
         };
-        Ok(drawn.into_iter().map(complete).collect())
+        let completions = drawn.into_iter().map(complete).collect();
+        reserved.close(&[]).await;
+        Ok(completions)
     }
 
     /// The choices from the likeliest down. With `best_only`, those that cannot be the likeliest may be left out.

@@ -140,13 +140,15 @@ impl Frontend {
             jobs.push(Job::Read { tokens, questions, reply });
             replies.push(await_reply);
         }
-        let _reserved = tally.reserve(Need::reading(sequences.iter().map(Vec::as_slice))).await?;
+        let reserved = tally.reserve(Need::reading(sequences.iter().map(Vec::as_slice))).await?;
         let results = self.run(jobs, replies, tally).await?.into_iter().zip(sequences);
         let record = |((answers, computed), tokens): ((_, Computed), Vec<Token>)| {
             computed.record(tally, &tokens, 0);
             answers
         };
-        Ok(results.map(record).collect())
+        let answers = results.map(record).collect();
+        reserved.close(&[]).await;
+        Ok(answers)
     }
 
     async fn read_one(&self, reading: Reading, tally: &Tally) -> Result<Vec<Answer>> {
@@ -251,7 +253,7 @@ impl LanguageModel for Frontend {
             generation.into_completion()
         };
         let completions: Vec<_> = self.run(jobs, replies, tally).await?.into_iter().map(record).collect();
-        reserved.close(&completions);
+        reserved.close(&completions).await;
         Ok(completions)
     }
 

@@ -122,9 +122,10 @@ impl Server {
             return Err(Error::Request("the prompt is empty, so the first token has nothing to follow".into()));
         }
         self.room_after(&tokens)?;
-        let _reserved = tally.reserve(Need::reading([&tokens[..]])).await?;
+        let reserved = tally.reserve(Need::reading([&tokens[..]])).await?;
         let logprobs = self.call(self.dialect()?.score(&tokens, first).ok_or_else(|| self.cannot_score())?).await?;
         self.count(tally, &tokens, 0);
+        reserved.close(&[]).await;
         Ok(Score::new(tokens[first..].to_vec(), logprobs))
     }
 
@@ -147,7 +148,7 @@ impl Server {
             Ok(completion)
         };
         let completions = try_join_all(seeds(sampling).map(sample)).await?;
-        reserved.close(&completions);
+        reserved.close(&completions).await;
         Ok(completions)
     }
 
@@ -159,7 +160,7 @@ impl Server {
         asked.max_tokens = reserved.max_tokens;
         let completions =
             try_join_all(seeds(sampling).map(|seed| self.one_in_text(prompt, &asked, seed, tally))).await?;
-        reserved.close(&completions);
+        reserved.close(&completions).await;
         Ok(completions)
     }
 
@@ -275,9 +276,10 @@ impl LanguageModel for Server {
     async fn next_token_logprobs(&self, prompt: Prompt, of: NextTokens, tally: &Tally) -> Result<TokenLogprobs> {
         let tokens = self.tokens(&prompt).await?;
         self.room_after(&tokens)?;
-        let _reserved = tally.reserve(Need::reading([&tokens[..]])).await?;
+        let reserved = tally.reserve(Need::reading([&tokens[..]])).await?;
         let logprobs = self.call(self.dialect()?.next_token_logprobs(&tokens, &of)?).await?;
         self.count(tally, &tokens, 0);
+        reserved.close(&[]).await;
         Ok(logprobs)
     }
 }
