@@ -7,12 +7,15 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import blocks
+import branchwise as bw
 import engines
+import features
 from harness import BRANCHWISE, HERE, ROOT, Row, bench, call, in_turns, print_rows, script
 
 
@@ -57,6 +60,13 @@ class Comparison:
     def engines(self) -> Iterator[Row]:
         return engines.compare(self.rounds)
 
+    def large(self) -> Iterator[Row]:
+        for row in engines.compare(self.rounds, engines.LARGE_MODEL, engines.WORKLOADS, ["int8"], one_setting=True):
+            yield row._replace(work=f"{engines.LARGE_MODEL}, {row.work}")
+
+    def features(self) -> Iterator[Row]:
+        return features.compare()
+
     def trees(self) -> Iterator[Row]:
         def siblings() -> dict[str, float]:
             results = bench("siblings", "--device", "cpu", "--repeats", 1)
@@ -79,12 +89,24 @@ class Comparison:
         yield Row("32 trees, model as policy", sides["policy"]["rate"], "transformers' prefill", prefill, "tokens/s")
 
     def drafting(self) -> Iterator[Row]:
-        def rate(*flags: str) -> dict[str, float]:
-            results = bench("world-model", "--device", "cpu", "--repeats", 1, *flags)
-            return {"rate": results["workloads"]["world-model"]["tokens_per_second"]}
+        def rates(*flags: str) -> dict[str, float]:
+            results = bench("world-model", "decode-1", "decode-32", "--device", "cpu", "--repeats", 1, *flags)
+            return {work: result["tokens_per_second"] for work, result in results["workloads"].items()} | sampled(
+                *flags
+            )
 
-        sides = in_turns(self.rounds, on=rate, off=lambda: rate("--no-drafting"))
-        yield Row("world-model", sides["on"]["rate"], "ourselves without drafting", sides["off"]["rate"], "tokens/s")
+        def sampled(*flags: str) -> dict[str, float]:
+            figures = {}
+            with bw.Engine(engines.SMALL_MODEL, device="cpu", drafting=not flags) as engine:
+                for count in (1, 8):
+                    start = time.perf_counter()
+                    engine.generate("A story:", n=count, max_tokens=192, temperature=0.8, seed=0, ignore_eos=True)
+                    figures[f"{count} sampled"] = 192 * count / (time.perf_counter() - start)
+            return figures
+
+        sides = in_turns(self.rounds, on=rates, off=lambda: rates("--no-drafting"))
+        for work, rate in sides["on"].items():
+            yield Row(work, rate, "ourselves without drafting", sides["off"][work], "tokens/s")
 
     def search(self) -> Iterator[Row]:
         iterations, plans = 2000, set()
@@ -168,7 +190,7 @@ class Comparison:
 
 
 def main() -> None:
-    parts = ["engines", "trees", "drafting", "search", "python", "scaling", "techniques", "rap"]
+    parts = ["engines", "large", "features", "trees", "drafting", "search", "python", "scaling", "techniques", "rap"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)} (default: all)")
     parser.add_argument("--rounds", type=int, default=3, help="the runs of each side that a median is taken from")

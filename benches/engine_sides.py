@@ -1,6 +1,6 @@
 """Each engine that engines.py measures, with the settings that it is tried in."""
 
-import json
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +13,8 @@ from peer_models import LLAMA, OPENVINO_PYTHON, gguf, hub_id, openvino_export
 
 WORKLOADS = ("prefill", "decode-1", "decode-32")
 WORKS = (*WORKLOADS, *jobs.JOBS)
+# The variable that names the build folder of ik_llama.cpp, which is on no registry.
+IK_LLAMA = "IK_LLAMA_CPP"
 # For each work, its `rate` in tokens a second. A job also has its counts of tokens.
 Figures = dict[str, dict[str, float]]
 
@@ -65,19 +67,38 @@ def openvino(model: str, prompts: Path, weights: str, *options: str) -> list[Set
     return settings
 
 
+def batched_bench(command: list[object], works: list[str]) -> Figures:
+    """Runs `llama-batched-bench` with a shared prompt."""
+    options = f"-c 4096 -t {CORES} -npp {PROMPT_TOKENS} -ntg {DECODED_TOKENS} -pps".split()
+    sequences = [work.removeprefix("decode-") for work in works if work != "prefill"] or ["1"]
+    lines = call(*command, *options, "-npl", ",".join(sequences)).splitlines()
+    header, _, *cells = ([cell.strip() for cell in line.split("|")] for line in lines if line.startswith("|"))
+    runs = [dict(zip(header, row, strict=True)) for row in cells]
+    rates = {f"decode-{run['B']}": float(run["S_TG t/s"]) for run in runs}
+    rates["prefill"] = max(PROMPT_TOKENS / float(run["T_PP s"]) for run in runs)
+    return {work: {"rate": rates[work]} for work in works}
+
+
 def llama(model: str, weights: str) -> list[Setting]:
-    program = [LLAMA / "build/bin/llama-batched-bench", "-m", gguf(model, weights)]
-    options = f"-c 4096 -t {CORES} -npp {PROMPT_TOKENS} -ntg {DECODED_TOKENS} -pps -kvu --output-format jsonl".split()
+    command: list[object] = [LLAMA / "build/bin/llama-batched-bench", "-m", gguf(model, weights), "-kvu", "-fa"]
+    return [
+        Setting(f"flash attention {flash}", WORKLOADS, partial(batched_bench, [*command, flash]))
+        for flash in ("on", "off")
+    ]
 
-    def measure(flash: str, works: list[str]) -> Figures:
-        sequences = [work.removeprefix("decode-") for work in works if work != "prefill"] or ["1"]
-        lines = call(*program, *options, "-npl", ",".join(sequences), "-fa", flash).splitlines()
-        runs = [json.loads(line) for line in lines if line.startswith("{")]
-        rates = {f"decode-{run['pl']}": run["speed_tg"] for run in runs}
-        rates["prefill"] = max(run["speed_pp"] for run in runs)
-        return {work: {"rate": rates[work]} for work in works}
 
-    return [Setting(f"flash attention {flash}", WORKLOADS, partial(measure, flash)) for flash in ("on", "off")]
+def ik_llama(model: str, weights: str) -> list[Setting]:
+    """The user's own build of ik_llama.cpp. It repacks the weights as it loads them."""
+    programs = Path(os.environ[IK_LLAMA], "bin")
+    file = gguf(model, "bf16" if weights == "q8_k_r8" else weights)
+    if weights == "q8_k_r8":
+        source, file = file, LLAMA / f"{model}-{weights}.gguf"
+        if not file.exists():
+            call(programs / "llama-quantize", source, unfinished := file.with_suffix(".unfinished"), weights)
+            unfinished.rename(file)
+    return [
+        Setting("default", WORKLOADS, partial(batched_bench, [programs / "llama-batched-bench", "-m", file, "-rtr"]))
+    ]
 
 
 def transformers(model: str) -> list[Setting]:
@@ -101,6 +122,9 @@ def settings_of(side: str, model: str, prompts: Path) -> list[Setting]:
         "llama.cpp f16": lambda: llama(model, "f16"),
         "llama.cpp bf16": lambda: llama(model, "bf16"),
         "llama.cpp Q8_0": lambda: llama(model, "q8_0"),
+        "ik_llama.cpp bf16": lambda: ik_llama(model, "bf16"),
+        "ik_llama.cpp Q8_0": lambda: ik_llama(model, "q8_0"),
+        "ik_llama.cpp Q8_K_R8": lambda: ik_llama(model, "q8_k_r8"),
         "transformers": lambda: transformers(model),
     }
     return sides[side]()

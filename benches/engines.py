@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import statistics
 import sys
 import tempfile
@@ -11,11 +12,12 @@ from typing import NamedTuple
 
 import gsm8k
 import jobs
-from engine_sides import WORKLOADS, WORKS, Setting, settings_of
+from engine_sides import IK_LLAMA, WORKLOADS, WORKS, Setting, settings_of
 from harness import Row, print_rows
 from peer_models import tokenizer
 
 SMALL_MODEL = "smollm2-135m"
+LARGE_MODEL = "smollm2-1.7b"
 PRECISIONS = ("bf16", "int8", "f32")
 # After the first round, a setting goes on only with the works in which it had this share of its side's best rate.
 CONTENDING = 0.9
@@ -31,10 +33,17 @@ class Match(NamedTuple):
     works: Sequence[str]
 
 
+def ik_llama(*weights: str) -> list[str]:
+    return [f"ik_llama.cpp {name}" for name in weights] if IK_LLAMA in os.environ else []
+
+
+IN_16_BITS = ["OpenVINO default", "llama.cpp bf16", *ik_llama("bf16")]
+IN_8_BITS = ["OpenVINO int8", "llama.cpp Q8_0", *ik_llama("Q8_0", "Q8_K_R8")]
+BATCHED = [work for work in WORKS if work != "decode-1"]
 MATCHES = [
-    Match("bf16", ["OpenVINO default"], WORKS),
-    Match("bf16", ["llama.cpp bf16"], WORKLOADS),
-    Match("int8", ["OpenVINO int8", "llama.cpp Q8_0"], WORKLOADS),
+    Match("bf16", IN_16_BITS, WORKS),
+    Match("int8", IN_16_BITS + IN_8_BITS, BATCHED),
+    Match("int8", IN_8_BITS, ["decode-1"]),
     Match("f32", ["OpenVINO f32"], WORKLOADS),
     Match("f32", ["llama.cpp f32"], WORKLOADS),
     Match("f32", ["llama.cpp f16"], WORKLOADS),
@@ -48,7 +57,7 @@ class Side:
     def __init__(self, name: str, settings: list[Setting], works: list[str]) -> None:
         self.name, self.settings = name, settings
         self.rates: dict[str, dict[str, list[float]]] = {
-            work: {setting.name: [] for setting in settings if work in setting.works} for work in works
+            work: names for work in works if (names := {each.name: [] for each in settings if work in each.works})
         }
         self.counts: set[tuple[str, float, float]] = set()
 
@@ -141,7 +150,7 @@ def compare(
 
     for match in matches:
         for work in match.works:
-            theirs, peer = max((sides[peer].rate(work), peer) for peer in match.peers)
+            theirs, peer = max((sides[peer].rate(work), peer) for peer in match.peers if work in sides[peer].rates)
             yield Row(
                 f"{work}, {match.precision}", sides[f"ours {match.precision}"].rate(work), peer, theirs, "tokens/s"
             )

@@ -6,6 +6,8 @@ use serde_json::{Value, json};
 use crate::{Result, Turn, bad_input, shorten};
 
 const COMPACT_BYTES: usize = 160;
+/// No real text has more to a token, on average.
+const MOST_TOKEN_BYTES: usize = 32;
 
 /// What every prompt of one search has. What changes least comes first, so that it stays cached.
 #[derive(Clone)]
@@ -64,23 +66,43 @@ impl Cut {
 }
 
 impl Context<'_> {
+    /// With the mildest cut that fits. No prompt is built that is much longer than the budget.
     pub(crate) fn prompt(&self, model: &Model, turns: &[&Turn], notes: &[String]) -> Result<Prompt> {
-        let mut tokens = 0;
         let has_reasoning = turns.iter().any(|turn| !turn.call.reasoning.is_empty());
-        for cut in Cut::mildest_first(turns.len().saturating_sub(1), has_reasoning) {
+        let cuts: Vec<_> = Cut::mildest_first(turns.len().saturating_sub(1), has_reasoning).collect();
+        let build = |cut: Cut| {
             let messages = self.messages(turns, notes, cut);
             // A server has no tokenizer to ask here.
             let estimate = messages.iter().map(|message| message.content.len() / 3 + 8 + fields_of(message) / 3).sum();
             let prompt = model.conversation(messages);
-            tokens = model.encode(prompt.clone()).map_or(estimate, |tokens| tokens.len());
-            if tokens <= self.tokens {
-                return Ok(prompt);
-            }
+            let tokens = model.encode(prompt.clone()).map_or(estimate, |tokens| tokens.len());
+            if tokens <= self.tokens { Ok(prompt) } else { Err(tokens) }
+        };
+        let least_tokens: usize = turns.iter().map(|turn| 2 + turn.result.len() / MOST_TOKEN_BYTES).sum();
+        if least_tokens <= self.tokens
+            && let Ok(whole) = build(cuts[0])
+        {
+            return Ok(whole);
         }
-        Err(bad_input(format!(
-            "the goal and the tools alone take {tokens} tokens, and a prompt has room for {}",
-            self.tokens
-        )))
+        let mut fitting = cuts.len() - 1;
+        let mut prompt = build(cuts[fitting]).map_err(|tokens| {
+            bad_input(format!(
+                "the goal and the tools alone take {tokens} tokens, and a prompt has room for {}",
+                self.tokens
+            ))
+        })?;
+        // From the harshest cut, in strides that double until one is too mild, and then halve.
+        let mut too_mild = 0;
+        let mut stride = 1;
+        while fitting - too_mild > 1 {
+            let tried = fitting.saturating_sub(stride).max(too_mild.midpoint(fitting));
+            match build(cuts[tried]) {
+                Ok(milder) => (fitting, prompt) = (tried, milder),
+                Err(_) => too_mild = tried,
+            }
+            stride *= 2;
+        }
+        Ok(prompt)
     }
 
     fn messages(&self, turns: &[&Turn], notes: &[String], cut: Cut) -> Vec<Message> {

@@ -18,10 +18,12 @@ pub(crate) enum Replicas {
 
 impl Replicas {
     pub(crate) fn read(table: &Table) -> Result<Self> {
-        if table.contains_key("url") {
-            return Ok(Self::Servers(each(table, "url")?));
-        }
         let mut table = table.clone();
+        if table.contains_key("url") {
+            // That leaves the choice to the device, as a server does. So a bundled experiment can be given a `url`.
+            table.retain(|key, value| key != "dtype" || value != "fastest");
+            return Ok(Self::Servers(each(&table, "url")?));
+        }
         if table.get("device").and_then(Value::as_str).is_some_and(|device| device.eq_ignore_ascii_case("all")) {
             let gpus: Vec<_> =
                 devices(false).into_iter().map(|found| found.device).filter(|name| name != "cpu").collect();

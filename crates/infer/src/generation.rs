@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use branchwise_lm::{Chosen, Completion, Error, FinishReason, Penalties, Result, Sampling, Token, TokenLogprobs};
-use branchwise_schedule::Drafter;
+use branchwise_schedule::{Drafter, Guess};
 use llguidance::Matcher;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -76,7 +76,9 @@ pub(crate) struct Generation {
     matcher: Option<Matcher>,
     /// The prompt and what has been generated.
     pub(crate) tokens: Vec<Token>,
-    /// The guess at what follows `tokens`.
+    /// The last guess, which may since have been overtaken.
+    pub(crate) guess: Guess,
+    /// As much of a guess at what follows `tokens` as the running step computes.
     draft: Vec<Token>,
     logprobs: Vec<f32>,
     top_logprobs: Vec<TokenLogprobs>,
@@ -97,6 +99,7 @@ impl Generation {
             sample,
             matcher,
             tokens: prompt,
+            guess: Guess::default(),
             draft: Vec::new(),
             logprobs: Vec::new(),
             top_logprobs: Vec::new(),
@@ -126,21 +129,23 @@ impl Generation {
         self.draft.is_empty() && self.tokens.len() + 1 < self.rules.max_length
     }
 
-    /// Guesses up to `limit` tokens ahead.
-    pub(crate) fn guess(&mut self, drafter: &Drafter, limit: usize) -> Result<Vec<Token>> {
+    /// Drafts up to `limit` tokens ahead, each with at least this chance to hold.
+    pub(crate) fn draft(&mut self, drafter: &Drafter, limit: usize, least_chance: f64) -> Result<Vec<Token>> {
         let limit = limit.min(self.rules.max_length - self.tokens.len() - 1);
         // Penalties change with each token, and work against the very repeats that drafts guess.
         if limit == 0 || self.rules.has_penalties() {
             return Ok(Vec::new());
         }
-        self.draft = drafter.guess(&self.tokens, limit);
+        self.guess = drafter.guess(&self.tokens, limit);
+        let guessed = &mut self.guess.tokens;
         // Nothing is asked after a token that ends the completion, so it need not be computed.
         let mut text = self.text.clone();
-        let ending = self.draft.iter().position(|&token| self.rules.ends(&mut text, token));
-        self.draft.truncate(ending.unwrap_or(limit));
-        if let Some(matcher) = self.matcher.as_mut().filter(|_| !self.draft.is_empty()) {
-            self.draft.truncate(matcher.validate_tokens(&self.draft).map_err(broken)?);
+        let ending = guessed.iter().position(|&token| self.rules.ends(&mut text, token));
+        guessed.truncate(ending.unwrap_or(limit));
+        if let Some(matcher) = self.matcher.as_mut().filter(|_| !guessed.is_empty()) {
+            guessed.truncate(matcher.validate_tokens(guessed).map_err(broken)?);
         }
+        self.draft = drafter.likely(&self.guess, least_chance).into();
         Ok(self.draft.clone())
     }
 

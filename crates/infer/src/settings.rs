@@ -28,7 +28,7 @@ pub struct EngineSettings {
     /// auto, cpu, cuda or cuda:N
     #[arg(long, default_value = "auto")]
     pub device: String,
-    /// f32, bf16 or f16 [default: f32 on a CPU, bf16 on a GPU]
+    /// f32, bf16, f16, or fastest for bf16 where the device has it [default: f32 on a CPU, bf16 on a GPU]
     #[arg(long)]
     pub dtype: Option<String>,
     /// int8 quantises the weights as they load, on a CPU

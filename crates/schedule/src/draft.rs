@@ -13,6 +13,10 @@ const LONGEST_MATCH: usize = 48;
 const RENAMINGS: usize = 6;
 /// In each text, only this many of a token's latest occurrences are tried.
 const OCCURRENCES: usize = 48;
+/// Alignments that score higher share a record.
+const SCORES: usize = 9;
+/// The share of a record that is kept at each guess.
+const KEPT: f64 = 0.97;
 /// Stands between remembered completions, and matches nothing.
 const BORDER: Token = Token::MAX;
 
@@ -20,6 +24,31 @@ const BORDER: Token = Token::MAX;
 #[derive(Debug, Default)]
 pub struct Drafter {
     history: Vec<Token>,
+    /// By the alignment's score.
+    records: [Record; SCORES],
+}
+
+/// How many tokens of recent guesses held, and how many guesses went wrong. Older ones count ever less.
+#[derive(Debug, Clone, Copy)]
+struct Record {
+    held: f64,
+    failed: f64,
+}
+
+impl Default for Record {
+    fn default() -> Self {
+        Self { held: 9.5, failed: 0.5 }
+    }
+}
+
+/// What is likely to follow a text.
+#[derive(Debug, Default)]
+pub struct Guess {
+    /// The tokens.
+    pub tokens: Vec<Token>,
+    /// The length of that text.
+    start: usize,
+    score: usize,
 }
 
 /// An ending of the text, laid over earlier text.
@@ -42,19 +71,39 @@ impl Drafter {
     }
 
     /// Up to `limit` tokens likely to follow `tokens`. A better alignment earns a longer guess.
-    pub fn guess(&self, tokens: &[Token], limit: usize) -> Vec<Token> {
-        let [.., before_last, last] = *tokens else { return Vec::new() };
+    pub fn guess(&self, tokens: &[Token], limit: usize) -> Guess {
+        let [.., before_last, last] = *tokens else { return Guess::default() };
         let places = [tokens, &self.history].into_iter().flat_map(|source| {
             let mut ends: Vec<_> = places_after(source, last, 1).chain(places_after(source, before_last, 2)).collect();
             ends.sort_unstable();
             ends.dedup();
             ends.into_iter().map(|end| (align(&source[..end], tokens), &source[end..]))
         });
-        let Some((alignment, sequel)) = places.max_by_key(|place| place.0.score) else { return Vec::new() };
+        let Some((alignment, sequel)) = places.max_by_key(|place| place.0.score) else { return Guess::default() };
         let rename =
             |&token: &Token| alignment.renamed.iter().find(|pair| pair.0 == token).map_or(token, |pair| pair.1);
         let length = limit.min(alignment.score * alignment.score);
-        sequel.iter().take_while(|&&token| token != BORDER).take(length).map(rename).collect()
+        let guessed = sequel.iter().take_while(|&&token| token != BORDER).take(length).map(rename);
+        Guess { tokens: guessed.collect(), start: tokens.len(), score: alignment.score.min(SCORES - 1) }
+    }
+
+    /// The first tokens of a guess, as far as each has at least this chance to be reached and to hold.
+    pub fn likely<'a>(&self, guess: &'a Guess, least_chance: f64) -> &'a [Token] {
+        let Record { held, failed } = self.records[guess.score];
+        let count = least_chance.ln() / (held / (held + failed)).min(1.0 - f64::EPSILON).ln();
+        &guess.tokens[..guess.tokens.len().min(count as usize)]
+    }
+
+    /// Notes how a guess has fared in its text. One that was never computed counts too, so drafting can start again.
+    pub fn learn(&mut self, guess: &Guess, tokens: &[Token]) {
+        let followed = tokens.get(guess.start..).unwrap_or_default();
+        let compared = followed.len().min(guess.tokens.len());
+        if compared > 0 {
+            let held = guess.tokens.iter().zip(followed).take_while(|(guessed, real)| guessed == real).count();
+            let record = &mut self.records[guess.score];
+            record.held = KEPT * record.held + held as f64;
+            record.failed = KEPT * record.failed + f64::from(held < compared);
+        }
     }
 }
 
@@ -105,16 +154,27 @@ mod tests {
     #[test]
     fn an_example_is_copied_with_the_present_names() {
         let text = tokens("put A on B: A is on B.\nput B on C:");
-        assert_eq!(Drafter::default().guess(&text, 11), tokens(" B is on C."));
+        assert_eq!(Drafter::default().guess(&text, 11).tokens, tokens(" B is on C."));
     }
 
     #[test]
     fn the_best_alignment_wins_and_stops_at_the_end_of_its_completion() {
         let (mut drafter, text) = (Drafter::default(), tokens("bcxxxxabc"));
-        assert_eq!(drafter.guess(&text, 2), tokens("xx"));
+        assert_eq!(drafter.guess(&text, 2).tokens, tokens("xx"));
         drafter.remember(&tokens("abcde"), 2);
         drafter.remember(&tokens("fg"), 1);
-        assert_eq!(drafter.guess(&text, 4), tokens("de"));
-        assert!(drafter.guess(&tokens("yz"), 4).is_empty());
+        assert_eq!(drafter.guess(&text, 4).tokens, tokens("de"));
+        assert!(drafter.guess(&tokens("yz"), 4).tokens.is_empty());
+    }
+
+    #[test]
+    fn guesses_stop_while_they_fail_and_start_again() {
+        let mut drafter = Drafter::default();
+        let guess = drafter.guess(&tokens("abcdefg abc"), 4);
+        let mut after = |text: &str| {
+            (0..60).for_each(|_| drafter.learn(&guess, &tokens(text)));
+            drafter.likely(&guess, 0.3).len()
+        };
+        assert_eq!(["abcdefg abc", "abcdefg abcx", "abcdefg abcdefg"].map(&mut after), [4, 0, 4]);
     }
 }

@@ -13,7 +13,7 @@ mod states;
 mod work;
 
 pub use batch::{Batch, Segment};
-pub use draft::Drafter;
+pub use draft::{Drafter, Guess};
 pub use layout::{Bucket, Group, Key, Layout};
 pub use scheduler::{Counters, Limits, Scheduler, SequenceId, Step};
 pub use slots::Slots;

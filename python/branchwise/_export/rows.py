@@ -29,11 +29,9 @@ def sft(outcomes: Outcomes, steps: Steps) -> Iterator[Row]:
 
 
 def preference(outcomes: Outcomes, steps: Steps) -> Iterator[Row]:
-    """Each step that led to a right answer, against each of its siblings that only failed."""
+    """Each step that led to a right answer, against a sibling that only failed."""
     for good, bad in _judged_siblings(outcomes, steps):
-        for chosen, rejected in itertools.product(good, bad):
-            if chosen.prompt != rejected.prompt:
-                continue
+        for chosen, rejected in _pairs(good, bad):
             row: Row = {"prompt": _prompt(chosen)}
             row |= {"chosen": _completion(chosen, chosen.text), "rejected": _completion(rejected, rejected.text)}
             if chosen.call.model == rejected.call.model and (tokens := split_tokens([chosen, rejected])):
@@ -69,6 +67,17 @@ FORMATS: dict[str, Callable[[Outcomes, Steps], Iterator[Row]]] = {
     "unpaired": unpaired,
     "value": value,
 }
+
+
+def _pairs(good: list[Step], bad: list[Step]) -> Iterator[tuple[Step, Step]]:
+    """The fewest pairs with equal prompts in which each step stands. All pairs would be the square of the samples."""
+    by_prompt: dict[str, tuple[list[Step], list[Step]]] = {}
+    for side, steps in enumerate((good, bad)):
+        for step in steps:
+            by_prompt.setdefault(str(step.prompt), ([], []))[side].append(step)
+    for chosen, rejected in by_prompt.values():
+        pairs = zip(itertools.cycle(chosen), itertools.cycle(rejected))
+        yield from itertools.islice(pairs, max(len(chosen), len(rejected)))
 
 
 def _chains(steps: list[Step]) -> list[list[Step]]:

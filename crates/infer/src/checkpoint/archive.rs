@@ -11,6 +11,7 @@ use safetensors::{Dtype, SafeTensors};
 use tch::{Device, Kind, TchError, Tensor};
 
 use super::{Source, pickle};
+use crate::device::prefer_huge_pages;
 
 #[derive(Default)]
 pub(super) struct Archive {
@@ -118,7 +119,7 @@ impl Entry {
         let kind = *kind.as_ref().map_err(unsupported)?;
         let bytes = &map[bytes.clone()];
         let read = || {
-            let flat = Tensor::f_from_data_size(bytes, &[(bytes.len() / kind.elt_size_in_bytes()) as i64], kind)?;
+            let flat = copied(bytes)?.f_view_dtype(kind)?;
             match strides {
                 Some(strides) => flat.f_as_strided(shape, strides, 0)?.f_contiguous()?.f_to(device),
                 None => flat.f_view(&shape[..])?.f_to(device),
@@ -126,6 +127,19 @@ impl Entry {
         };
         read().map_err(|error| failed(name, &error))
     }
+}
+
+/// Bytes as a tensor. All threads copy, and a large one onto huge pages, since faults would take most of the time.
+fn copied(bytes: &[u8]) -> Result<Tensor, TchError> {
+    const MAPPED_AFRESH_FROM: usize = 32 << 20;
+    let length = [bytes.len() as i64];
+    let mut copy = Tensor::f_empty(length, (Kind::Uint8, Device::Cpu))?;
+    if bytes.len() >= MAPPED_AFRESH_FROM {
+        copy = prefer_huge_pages(copy);
+    }
+    // SAFETY: the view is only read, and ends with this statement.
+    copy.f_copy_(&unsafe { Tensor::f_from_blob(bytes.as_ptr(), &length, &[1], Kind::Uint8, Device::Cpu) }?)?;
+    Ok(copy)
 }
 
 pub(super) fn failed(name: &str, error: &TchError) -> Error {

@@ -48,14 +48,15 @@ pub(crate) fn device_label(device: Device) -> String {
     }
 }
 
-pub(crate) fn parse_dtype(text: Option<&str>, device: Device) -> Result<Kind> {
+pub(crate) fn parse_dtype(text: Option<&str>, device: Device, cpu_has_bf16: bool) -> Result<Kind> {
     match text.unwrap_or("auto").to_lowercase().as_str() {
-        "auto" if lacks_bf16(device) => Ok(Kind::Half),
-        "auto" if device.is_cuda() => Ok(Kind::BFloat16),
-        "auto" | "f32" | "fp32" | "float32" => Ok(Kind::Float),
+        "auto" | "fastest" if lacks_bf16(device) => Ok(Kind::Half),
+        "auto" | "fastest" if device.is_cuda() => Ok(Kind::BFloat16),
+        "fastest" if cpu_has_bf16 => Ok(Kind::BFloat16),
+        "auto" | "fastest" | "f32" | "fp32" | "float32" => Ok(Kind::Float),
         "bf16" | "bfloat16" => Ok(Kind::BFloat16),
         "f16" | "fp16" | "float16" => Ok(Kind::Half),
-        other => Err(Error::Load(format!("unknown dtype `{other}`: use f32, bf16 or f16"))),
+        other => Err(Error::Load(format!("unknown dtype `{other}`: use f32, bf16 or f16, or fastest"))),
     }
 }
 

@@ -3,22 +3,28 @@
 //! libtorch's CPU kernel needs a call for each shared segment, gathered keys, masks and a merge, and
 //! at the few rows of a decode step those cost more than the arithmetic. Here a task takes a block of
 //! lines (the query heads of consecutive rows that share a kv head), one in each vector lane, past
-//! all the keys that any of them sees. Where that makes too few tasks for the threads, the keys are
-//! cut into parts as well.
+//! all the keys that any of them sees.
+//!
+//! A line's result has the same bits in any batch. Its keys are added in the order of their positions, those that it
+//! does not see add exactly zero, and rescaling is by powers of two. Sums start afresh at fixed positions, so that where
+//! there are too few tasks for the threads, each such span can be one.
 
+use std::f32::consts::LOG2_E;
 use std::ops::Range;
+use std::sync::OnceLock;
 
-use branchwise_schedule::Batch;
+use branchwise_schedule::{Batch, Segment};
 use tch::{Kind, TchError, Tensor};
 
 use super::Isa;
+use super::math::weight;
 use super::memory::{data, float_data};
 use super::rows::rotate_and_store;
-use super::threads::{self, share};
-use super::work::{Block, Key, Line, MAX_TILE};
+use super::threads::{self, Shared};
+use super::work::{Block, Line, MAX_LINES, MAX_TILE, Run, Sums};
 
-/// Fewer keys than this are not worth a task of their own.
-const MIN_PART_KEYS: usize = 128;
+/// The positions in a span.
+const SPAN: u32 = 256;
 
 /// How a layer turns the products of queries and keys into weights.
 #[derive(Clone, Copy)]
@@ -35,23 +41,11 @@ pub(crate) struct TreeAttention<'a> {
     batch: &'a Batch,
     /// `[heads, kv heads, head size]`
     shape: [usize; 3],
-    /// For each block of lines, the segments that some line of it sees.
-    blocks: Vec<Vec<usize>>,
+    /// For each block of lines, the keys that some line of it sees, by span.
+    blocks: Vec<Vec<Vec<Run>>>,
     slots_used: usize,
     window: Option<usize>,
 }
-
-struct Buffers {
-    queries: *const f32,
-    cache: *const u8,
-    /// `[part, row, head, head size]`
-    outputs: *mut f32,
-    /// `[part, row, head]`
-    log_totals: *mut f32,
-}
-
-// SAFETY: tasks only read `queries` and `cache`, and each writes its own lines of the rest.
-unsafe impl Sync for Buffers {}
 
 impl<'a> TreeAttention<'a> {
     /// Whether the kernel takes heads of this size.
@@ -66,28 +60,63 @@ impl<'a> TreeAttention<'a> {
         [heads, kv_heads, head_size]: [usize; 3],
         window: Option<usize>,
     ) -> Option<Self> {
+        if !Self::takes(head_size) {
+            return None;
+        }
+        let runs = batch.segments.iter().flat_map(|segment| segment.slots.runs());
+        let slots_used = runs.map(|run| run.end as usize).max().unwrap_or(0);
+        let mut attention =
+            Self { isa, batch, shape: [heads, kv_heads, head_size], blocks: Vec::new(), slots_used, window };
         let per_row = heads / kv_heads;
         let width = 2 * isa.lanes();
         let mut blocks = vec![Vec::new(); (batch.tokens.len() * per_row).div_ceil(width)];
-        for (index, segment) in batch.segments.iter().enumerate() {
+        for segment in &batch.segments {
             let seeing = segment.rows.start * per_row / width..(segment.rows.end * per_row).div_ceil(width);
-            blocks[seeing].iter_mut().for_each(|block| block.push(index));
+            seeing.for_each(|block| attention.add_keys(segment, block, &mut blocks[block]));
         }
-        let slots_used = batch
-            .segments
-            .iter()
-            .flat_map(|segment| segment.slots.runs())
-            .map(|run| run.end as usize)
-            .max()
-            .unwrap_or(0);
-        Self::takes(head_size).then_some(Self {
-            isa,
-            batch,
-            shape: [heads, kv_heads, head_size],
-            blocks,
-            slots_used,
-            window,
-        })
+        blocks.iter_mut().for_each(|spans| spans.retain(|span| !span.is_empty()));
+        attention.blocks = blocks;
+        Some(attention)
+    }
+
+    fn lines_of(&self, block: usize) -> Range<usize> {
+        let width = 2 * self.isa.lanes();
+        block * width..(self.batch.tokens.len() * self.shape[0] / self.shape[1]).min((block + 1) * width)
+    }
+
+    fn oldest_seen(&self, row: usize) -> u32 {
+        self.window.map_or(0, |window| (self.batch.positions[row] as usize + 1).saturating_sub(window) as u32)
+    }
+
+    /// Files the keys of a segment that some line of a block sees.
+    fn add_keys(&self, segment: &Segment, block: usize, spans: &mut Vec<Vec<Run>>) {
+        let per_row = self.shape[0] / self.shape[1];
+        let lines = self.lines_of(block);
+        let rows = (lines.start / per_row).max(segment.rows.start)..lines.end.div_ceil(per_row).min(segment.rows.end);
+        let oldest = rows.clone().map(|row| self.oldest_seen(row)).min().unwrap_or(0);
+        let lane = |row: usize| ((row * per_row).clamp(lines.start, lines.end) - lines.start) as u32;
+        let mut start = segment.position;
+        for slots in segment.slots.runs() {
+            let end = start + slots.len() as u32;
+            let mut position = start.max(oldest);
+            while position < end {
+                // A new key is hidden from the rows before its own.
+                let first_row =
+                    segment.rows.start + if segment.new { (position - segment.position) as usize } else { 0 };
+                if first_row >= rows.end {
+                    return;
+                }
+                let alike = if segment.new { rows.start.saturating_sub(first_row).max(1) as u32 } else { SPAN };
+                let count = alike.min(end - position).min(SPAN - position % SPAN);
+                let first_slot = slots.start + position - start;
+                let span = (position / SPAN) as usize;
+                spans.resize(spans.len().max(span + 1), Vec::new());
+                let seeing = lane(first_row)..lane(segment.rows.end);
+                spans[span].push(Run { slots: first_slot..first_slot + count, position, seeing });
+                position += count;
+            }
+            start = end;
+        }
     }
 
     /// See [`rotate_and_store`].
@@ -110,126 +139,83 @@ impl<'a> TreeAttention<'a> {
         let row_stride = (heads + 2 * kv_heads) * head_size;
         let head_bytes = head_size * kind.elt_size_in_bytes();
         let used = cache.f_narrow(0, 0, self.slots_used as i64)?;
-        let output = float_data(output, rows, heads * head_size)?;
-        let threads = tch::get_num_threads() as usize;
-        let whole_tasks = kv_heads * self.blocks.len();
-        let most_keys = (0..self.blocks.len()).map(|block| self.key_count(block)).max().unwrap_or(0);
-        let parts = (2 * threads).div_ceil(whole_tasks.max(1)).min(most_keys / MIN_PART_KEYS).max(1);
-        let mut log_totals = vec![0.0; parts * rows * heads];
+        let output = Shared(float_data(output, rows, heads * head_size)?);
+        let queries = Shared(float_data(projected, rows, row_stride)?);
+        let cache = Shared(data(&used, kind, self.slots_used * 2 * kv_heads * head_size)?);
         let sinks = scoring.sinks.map(Vec::<f32>::try_from).transpose()?;
-        let merges = parts > 1 || sinks.is_some();
-        let scale = scoring.scale as f32;
-        let cap = scoring.cap.map(|cap| cap as f32);
-        let mut partial = vec![0.0; if merges { log_totals.len() * head_size } else { 0 }];
-        let buffers = &Buffers {
-            queries: float_data(projected, rows, row_stride)?,
-            cache: data(&used, kind, self.slots_used * 2 * kv_heads * head_size)?,
-            outputs: if merges { partial.as_mut_ptr() } else { output },
-            log_totals: log_totals.as_mut_ptr(),
-        };
+        let (scale, cap) = (scoring.scale as f32, scoring.cap.map(|cap| cap as f32));
         let per_row = heads / kv_heads;
-        let width = 2 * self.isa.lanes();
-        threads::run(threads, parts * whole_tasks, &|task| {
-            let part = task / whole_tasks;
-            let task = task % whole_tasks;
-            let block = task / kv_heads;
-            let kv_head = task % kv_heads;
-            let lines = block * width..(rows * per_row).min((block + 1) * width);
-            let place = |line: usize| {
-                let row = line / per_row;
-                let head = line % per_row * kv_heads + kv_head;
-                let result = (part * rows + row) * heads + head;
-                Line {
-                    query: buffers.queries.wrapping_add(row * row_stride + head * head_size),
-                    output: buffers.outputs.wrapping_add(result * head_size),
-                    log_total: buffers.log_totals.wrapping_add(result),
-                    oldest: self.oldest_seen(row),
-                }
+        // A whole task is a block of lines of one kv head. This gives each line's row and head.
+        let places = |task: usize| {
+            self.lines_of(task / kv_heads)
+                .map(move |line| (line / per_row, line % per_row * kv_heads + task % kv_heads))
+        };
+        let attend = |task: usize, spans: &[Vec<Run>]| -> Sums<MAX_LINES> {
+            let line = |(row, head)| Line {
+                query: queries.at(row * row_stride + head * head_size),
+                oldest: self.oldest_seen(row),
             };
-            let keys = buffers.cache.wrapping_add(kv_head * head_bytes);
-            let work = Block {
+            let block = Block {
                 head_size,
-                lines: lines.clone().map(place).collect(),
+                lines: places(task).map(line).collect(),
                 scale,
                 cap,
-                keys,
-                values: keys.wrapping_add(kv_heads * head_bytes),
+                keys: cache.at(task % kv_heads * head_bytes),
+                values: cache.at((kv_heads + task % kv_heads) * head_bytes),
                 is_bf16: kind == Kind::BFloat16,
                 slot_stride: 2 * kv_heads * head_bytes,
             };
-            let keys = self.blocks[block].iter().flat_map(|&segment| self.keys(segment, block, lines.clone()));
-            let own = share(self.key_count(block), parts, part);
-            let keys = keys.skip(own.start).take(own.len());
             #[cfg(target_arch = "x86_64")]
             // SAFETY: `isa` was detected, and `float_data` vouches for the buffers, up to the highest slot of any key.
             unsafe {
-                super::x86::attend(self.isa, &work, keys)
-            };
+                super::x86::attend(self.isa, &block, spans)
+            }
             #[cfg(not(target_arch = "x86_64"))]
-            unreachable!("no kernel is available for {:?}", (work.head_size, keys.count()));
+            unreachable!("no kernel is available for {:?}", (block.head_size, spans.len()))
+        };
+        let finish = |task: usize, sums: &Sums<MAX_LINES>| {
+            for (lane, (row, head)) in places(task).enumerate() {
+                let share = share_of(sums.top.0[lane], sums.total.0[lane], sinks.as_ref().map(|sinks| sinks[head]));
+                // SAFETY: `float_data` vouches for the size, and each task has its own lines.
+                let line = unsafe { output.write((row * heads + head) * head_size, head_size) };
+                line.iter_mut().zip(&sums.outputs).for_each(|(result, sum)| *result = share * sum.0[lane]);
+            }
+        };
+
+        let threads = tch::get_num_threads() as usize;
+        let tasks = kv_heads * self.blocks.len();
+        let spans_of = |task: usize| &self.blocks[task / kv_heads];
+        if tasks >= 2 * threads || threads == 1 {
+            threads::run(threads, tasks, &|task| finish(task, &attend(task, spans_of(task))));
+            return Ok(());
+        }
+        let parts: Vec<_> = (0..tasks)
+            .flat_map(|task| spans_of(task).chunks(1).map(move |span| (task, span, OnceLock::new())))
+            .collect();
+        threads::run(threads, parts.len(), &|part| {
+            let (task, span, sums) = &parts[part];
+            sums.get_or_init(|| attend(*task, span));
         });
-        if merges {
-            // SAFETY: `float_data` vouches for the size, and the tasks have ended.
-            let output = unsafe { std::slice::from_raw_parts_mut(output, rows * heads * head_size) };
-            merge_parts(&partial, &log_totals, sinks.as_deref(), head_size, output);
+        for parts in parts.chunk_by(|first, second| first.0 == second.0) {
+            let mut sums = Sums::new(head_size);
+            self.isa.vectorised(
+                #[inline(always)]
+                || {
+                    for part in parts {
+                        sums.add(part.2.get().expect("every task has run"));
+                    }
+                },
+            );
+            finish(parts[0].0, &sums);
         }
         Ok(())
     }
-
-    /// No line of the block sees more keys than this.
-    fn key_count(&self, block: usize) -> usize {
-        self.blocks[block]
-            .iter()
-            .map(|&segment| self.batch.segments[segment].slots.len() - self.too_old(segment, block))
-            .sum()
-    }
-
-    fn oldest_seen(&self, row: usize) -> u32 {
-        self.window.map_or(0, |window| (self.batch.positions[row] as usize + 1).saturating_sub(window) as u32)
-    }
-
-    /// How many of a segment's first keys no line of the block sees.
-    fn too_old(&self, segment: usize, block: usize) -> usize {
-        let segment = &self.batch.segments[segment];
-        let per_row = self.shape[0] / self.shape[1];
-        let width = 2 * self.isa.lanes();
-        let rows = (block * width / per_row).max(segment.rows.start)
-            ..((block + 1) * width).div_ceil(per_row).min(segment.rows.end);
-        let oldest = self.window.and_then(|_| rows.map(|row| self.oldest_seen(row)).min()).unwrap_or(0);
-        (oldest.saturating_sub(segment.position) as usize).min(segment.slots.len())
-    }
-
-    /// The keys of a segment that some of these lines see.
-    fn keys(&self, segment: usize, block: usize, lines: Range<usize>) -> impl Iterator<Item = Key> {
-        let too_old = self.too_old(segment, block);
-        let segment = &self.batch.segments[segment];
-        let per_row = self.shape[0] / self.shape[1];
-        let lane = move |row: usize| (row * per_row).clamp(lines.start, lines.end) - lines.start;
-        let seeing =
-            move |index: usize| lane(segment.rows.start + if segment.new { index } else { 0 })..lane(segment.rows.end);
-        segment
-            .slots
-            .iter()
-            .enumerate()
-            .skip(too_old)
-            .map(move |(index, slot)| (slot, segment.position + index as u32, seeing(index)))
-            .take_while(|key| !key.2.is_empty())
-    }
 }
 
-/// Averages each line's parts, weighted by their shares of the softmax.
-fn merge_parts(partial: &[f32], log_totals: &[f32], sinks: Option<&[f32]>, head_size: usize, output: &mut [f32]) {
-    let lines = output.len() / head_size;
-    for (line, output) in output.chunks_exact_mut(head_size).enumerate() {
-        let parts = || (line..log_totals.len()).step_by(lines);
-        let sink = sinks.map_or(f32::NEG_INFINITY, |sinks| sinks[line % sinks.len()] * std::f32::consts::LOG2_E);
-        let top = parts().map(|part| log_totals[part]).fold(sink.max(f32::MIN), f32::max);
-        let weight = |part: usize| (log_totals[part] - top).exp2();
-        let total = parts().map(weight).sum::<f32>() + (sink - top).exp2();
-        output.fill(0.0);
-        for part in parts() {
-            let share = weight(part) / total;
-            output.iter_mut().zip(&partial[part * head_size..]).for_each(|(sum, value)| *sum += share * value);
-        }
-    }
+/// What a line's weighted values are multiplied by.
+fn share_of(top: f32, total: f32, sink: Option<f32>) -> f32 {
+    let Some(sink) = sink.map(|sink| sink * LOG2_E) else { return 1.0 / total };
+    let new_top = top.max(sink.round_ties_even());
+    let kept = weight(top, new_top);
+    kept / (total * kept + weight(sink, new_top))
 }

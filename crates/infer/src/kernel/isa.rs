@@ -1,7 +1,7 @@
 //! The CPU's sets of instructions, and the kinds of arithmetic that they give.
 
 /// The inputs that share a scale in int8. Narrow matrices are padded to a multiple of this.
-pub(super) const BLOCK: usize = 32;
+pub(super) const BLOCK: usize = 64;
 
 /// A set of vector instructions that the kernels are compiled for.
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -3,6 +3,7 @@
 //! libtorch repacks a weight matrix for every product, which dominates at the few rows of a decode step.
 
 use std::cell::RefCell;
+use std::ops::Range;
 use std::time::Instant;
 
 use tch::{Kind, TchError, Tensor};
@@ -10,8 +11,9 @@ use tch::{Kind, TchError, Tensor};
 use super::isa::{Arithmetic, BLOCK};
 use super::memory::float_data;
 use super::packing;
-use super::threads::{self, share};
-use super::work::Product;
+use super::rows::normalise;
+use super::threads::{self, Shared, share};
+use super::work::{Ending, Product};
 
 /// The activations that one task keeps in its cache while the weights stream past.
 const CACHED_BYTES: usize = 384 << 10;
@@ -54,8 +56,13 @@ thread_local! {
 impl PackedMatrix {
     /// Packs a `[outputs, inputs]` CPU tensor of f32, bf16 or f16.
     pub(crate) fn new(weight: &Tensor, arithmetic: Arithmetic) -> Result<Self, TchError> {
-        let (outputs, inputs) = weight.size2()?;
-        let panels = packing::pack(weight, arithmetic)?;
+        Self::of_parts(&[weight], arithmetic)
+    }
+
+    /// Packs one such tensor, or for [`Ending::Gate`] the gates' and another of that shape.
+    pub(crate) fn of_parts(parts: &[&Tensor], arithmetic: Arithmetic) -> Result<Self, TchError> {
+        let (outputs, inputs) = parts[0].size2()?;
+        let panels = packing::pack(parts, arithmetic)?;
         Ok(Self { arithmetic, kind: panels.f_kind()?, panels, inputs: inputs as usize, outputs: outputs as usize })
     }
 
@@ -68,33 +75,40 @@ impl PackedMatrix {
         packing::unpack(&self.panels, self.arithmetic, outputs)?.f_narrow(1, 0, self.inputs as i64)?.f_contiguous()
     }
 
-    /// Stores `input · weightᵀ` in `output`, or adds it there.
-    pub(crate) fn multiply(&self, input: &Tensor, output: &mut Tensor, accumulate: bool) -> Result<(), TchError> {
-        let arithmetic = self.arithmetic;
+    /// Computes `input · weightᵀ`. With a gain and an epsilon, the input's rows are normalised on their way in.
+    pub(crate) fn multiply(
+        &self,
+        input: &Tensor,
+        norm: Option<(&Tensor, f32)>,
+        output: &mut Tensor,
+        ending: Ending,
+    ) -> Result<(), TchError> {
+        let Self { arithmetic, inputs, outputs, .. } = *self;
         let rows = input.size2()?.0 as usize;
-        let input = float_data(input, rows, self.inputs)?;
-        let output = float_data(output, rows, self.outputs)?;
-        let row_bytes = self.inputs.div_ceil(BLOCK) * arithmetic.block_bytes();
-        let is_narrow = !matches!(arithmetic, Arithmetic::F32(_));
+        let input = Shared(float_data(input, rows, inputs)?);
+        let output = float_data(output, rows, outputs)?;
+        let norm = norm
+            .map(|(gain, epsilon)| Ok::<_, TchError>((Shared(float_data(gain, 1, inputs)?), epsilon)))
+            .transpose()?;
+        let row_bytes = inputs.div_ceil(BLOCK) * arithmetic.block_bytes();
+        let is_copied = norm.is_some() || !matches!(arithmetic, Arithmetic::F32(_));
         NARROWED.with_borrow_mut(|narrowed| {
-            let lines = if is_narrow { (rows * row_bytes).div_ceil(64) } else { 0 };
+            let lines = if is_copied { (rows * row_bytes).div_ceil(64) } else { 0 };
             narrowed.resize(lines.max(narrowed.len()), CacheLine([0; 64]));
             let product = Product {
-                input,
-                narrowed: narrowed.as_mut_ptr().cast(),
+                input: if is_copied { narrowed.as_mut_ptr().cast() } else { input.0.cast() },
                 panels: self.panels.data_ptr().cast(),
                 output,
                 rows,
                 tiles: rows.div_ceil(arithmetic.tile_rows()),
-                inputs: self.inputs,
-                outputs: self.outputs,
-                accumulate,
+                inputs,
+                outputs,
+                ending,
             };
-            #[cfg(target_arch = "x86_64")]
-            if is_narrow {
-                threads::for_rows(product.tiles, arithmetic.tile_rows() * self.inputs, &|tiles| {
-                    // SAFETY: the arithmetic was detected, and both buffers have their sizes.
-                    unsafe { super::x86::narrow(arithmetic, &product, tiles) }
+            if is_copied {
+                threads::for_rows(product.tiles, arithmetic.tile_rows() * inputs, &|tiles| {
+                    // SAFETY: `float_data` vouches for the input and the gain, and the product's buffer has its size.
+                    unsafe { take_in(arithmetic, &product, tiles, &input, norm.as_ref()) }
                 });
             }
             self.run(&product, row_bytes);
@@ -109,7 +123,7 @@ impl PackedMatrix {
         let groups = product.tiles.div_ceil((CACHED_BYTES / row_bytes / arithmetic.tile_rows()).max(4));
         let groups = if product.rows >= OWN_ROWS * threads { groups.next_multiple_of(threads) } else { groups };
         // Tiles may be two panels wide.
-        let panels = self.outputs.div_ceil(2 * arithmetic.isa().lanes());
+        let panels = self.panels.size()[0] as usize;
         let pairs = panels.div_ceil(2);
         // Few rows are bound by memory and want long streams; many rows want tasks to even out.
         let strips = pairs.min(if product.rows <= 32 { threads } else { (12 * threads).div_ceil(groups) });
@@ -128,26 +142,102 @@ impl PackedMatrix {
     }
 }
 
+/// Fills these tiles of a product's input.
+unsafe fn take_in(
+    arithmetic: Arithmetic,
+    product: &Product,
+    tiles: Range<usize>,
+    from: &Shared<f32>,
+    norm: Option<&(Shared<f32>, f32)>,
+) {
+    let inputs = product.inputs;
+    let mut normalised = vec![0.0; if norm.is_some() { inputs } else { 0 }];
+    for tile in tiles.map(|tile| product.rows_of(tile)) {
+        for row in tile.clone() {
+            // SAFETY: the caller vouches for the sizes.
+            let mut values = unsafe { from.read(row * inputs, inputs) };
+            if let Some((gain, epsilon)) = norm {
+                // SAFETY: likewise.
+                let gain = unsafe { gain.read(0, inputs) };
+                arithmetic.isa().vectorised(
+                    #[inline(always)]
+                    || normalise(values, gain, *epsilon, &mut normalised),
+                );
+                values = &normalised;
+            }
+            #[cfg(target_arch = "x86_64")]
+            // SAFETY: the arithmetic was detected, and each task has its own tiles.
+            unsafe {
+                super::x86::narrow(arithmetic, product, &tile, row, values)
+            };
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use tch::Device;
 
     use super::*;
+    use crate::families::Gate;
+    use crate::kernel::{apply_gate, rms_norm};
 
     fn random(rows: i64, columns: i64) -> Tensor {
         Tensor::randn([rows, columns], (Kind::Float, Device::Cpu))
     }
 
-    /// Activations as the arithmetic rounds them.
+    /// Rows as the arithmetic takes them: for int8, padded and spread.
+    fn spread(rows: &Tensor, arithmetic: Arithmetic) -> Tensor {
+        let rows = rows.to_kind(Kind::Double);
+        if !arithmetic.is_int8() {
+            return rows;
+        }
+        let sign = |at: i64| if (at / 8 & at % 8).count_ones().is_multiple_of(2) { 1.0 } else { -1.0 };
+        let hadamard = Tensor::from_slice(&Vec::from_iter((0..64).map(sign))).view([8, 8]);
+        let (count, width) = rows.size2().unwrap();
+        let padded = rows.constant_pad_nd([0, (-width).rem_euclid(BLOCK as i64)]);
+        hadamard.matmul(&padded.view([-1, 8, BLOCK as i64 / 8])).view([count, -1])
+    }
+
+    /// Activations as the arithmetic rounds them. For int8 they are padded to whole blocks.
     fn rounded(input: &Tensor, arithmetic: Arithmetic) -> Tensor {
         let round = |block: &Tensor| {
-            let inverse = block.abs().amax([1], true).reciprocal() * 127.0;
+            let largest = block.abs().amax([1], true);
+            let inverse = largest.full_like(127.0) / largest;
             (block * &inverse).round() / inverse
         };
         match arithmetic {
             Arithmetic::F32(_) => input.copy(),
             Arithmetic::Bf16 => input.to_kind(Kind::BFloat16),
-            _ => Tensor::cat(&Vec::from_iter(input.split(BLOCK as i64, 1).iter().map(round)), 1),
+            _ => {
+                let blocks = spread(input, arithmetic).to_kind(Kind::Float).split(BLOCK as i64, 1);
+                spread(&Tensor::cat(&Vec::from_iter(blocks.iter().map(round)), 1), arithmetic) / 8.0
+            }
+        }
+    }
+
+    #[test]
+    fn a_product_with_its_norm_and_gate_has_the_bits_of_the_three_in_turn() {
+        tch::manual_seed(0);
+        let gates = [Gate::Silu, Gate::Gelu, Gate::TanhGelu, Gate::Clamped { slope: 1.7, limit: 2.0 }];
+        for (arithmetic, gate) in
+            Arithmetic::available().into_iter().flat_map(|arithmetic| gates.map(|gate| (arithmetic, gate)))
+        {
+            for (rows, inputs, outputs) in [(1, 70, 150), (13, 64, 7), (40, 130, 48)] {
+                let (input, gain) = (random(rows, inputs), random(1, inputs));
+                let parts = [random(outputs, inputs), random(outputs, inputs)];
+                let normalised = rms_norm(arithmetic.isa(), &input, &gain, 1e-5).unwrap();
+                let mut both = random(rows, 2 * outputs);
+                let plain = PackedMatrix::new(&Tensor::cat(&parts, 0), arithmetic).unwrap();
+                plain.multiply(&normalised, None, &mut both, Ending::Store).unwrap();
+                let expected = random(rows, outputs);
+                apply_gate(arithmetic.isa(), gate, &both, &expected).unwrap();
+
+                let mut output = random(rows, outputs);
+                let fused = PackedMatrix::of_parts(&parts.each_ref(), arithmetic).unwrap();
+                fused.multiply(&input, Some((&gain, 1e-5)), &mut output, Ending::Gate(gate)).unwrap();
+                assert!(output.equal(&expected), "{arithmetic:?} {gate:?} {rows}x{inputs}x{outputs}");
+            }
         }
     }
 
@@ -159,18 +249,23 @@ mod tests {
                 for (inputs, outputs) in [(1, 1), (7, 33), (64, 16), (2100, 95), (9, 1000)] {
                     let weight = random(outputs, inputs).to_kind(kind);
                     let packed = PackedMatrix::new(&weight, arithmetic).unwrap();
-                    let kept = packed.rows(&Vec::from_iter(0..outputs as u32)).unwrap().to_kind(Kind::Double);
-                    let rounding = (&kept - &weight).abs().max().double_value(&[]) / kept.abs().max().double_value(&[]);
+                    let all = Vec::from_iter(0..outputs as u32);
+                    let whole = packing::unpack(&packed.panels, arithmetic, &all).unwrap();
+                    let kept =
+                        if arithmetic.is_int8() { whole } else { packed.rows(&all).unwrap() }.to_kind(Kind::Double);
+                    let error = spread(&kept, arithmetic) - spread(&weight, arithmetic);
+                    let rounding =
+                        error.abs().max().double_value(&[]) / spread(&kept, arithmetic).abs().max().double_value(&[]);
                     let allowed = if matches!(arithmetic, Arithmetic::F32(_)) { 0.0 } else { 1.0 / 250.0 };
                     assert!(rounding <= allowed, "{arithmetic:?} {kind:?}: {rounding}");
                     for rows in (1..=14).chain([25, 130]) {
-                        // Rounding a byte's half the other way would look like a fault, so the input has none.
-                        let input = rounded(&random(rows, inputs), arithmetic).to_kind(Kind::Float);
-                        let product = input.to_kind(Kind::Double).mm(&kept.tr());
+                        // Spreading these is exact, so a byte's half is rounded the same way on both sides.
+                        let input = (random(rows, inputs) * 4096.0).round() / 4096.0;
+                        let product = rounded(&input, arithmetic).to_kind(Kind::Double).mm(&kept.tr());
                         let start = random(rows, outputs);
-                        for (accumulate, expected) in [(false, product.copy()), (true, product + &start)] {
+                        for (ending, expected) in [(Ending::Store, product.copy()), (Ending::Add, product + &start)] {
                             let mut output = start.copy();
-                            packed.multiply(&input, &mut output, accumulate).unwrap();
+                            packed.multiply(&input, None, &mut output, ending).unwrap();
                             let error = (output - expected).abs().max().double_value(&[]);
                             assert!(error < 1e-3, "{arithmetic:?} {kind:?} {rows}x{inputs}x{outputs}: {error}");
                         }

@@ -1,47 +1,59 @@
 //! What lies between the matrix products, each in one pass over a row.
 
-use std::f32::consts::LOG2_E;
-
 use branchwise_schedule::Slot;
 use tch::{Kind, TchError, Tensor};
 
 use super::Isa;
-use super::math::{exp2, reduce, to_bf16};
+use super::math::{normal_share, reduce, sigmoid, to_bf16};
 use super::memory::{data, float_data};
 use super::threads::{Shared, for_rows};
+use crate::families::Gate;
 
-/// RMS normalisation of a contiguous tensor over its last dimension.
-pub(crate) fn rms_norm(isa: Isa, input: &Tensor, gain: &Tensor, epsilon: f32) -> Result<Tensor, TchError> {
-    let output = input.f_empty_like()?;
-    let width = gain.numel();
-    let rows = input.numel() / width;
-    let from = Shared(float_data(input, rows, width)?);
-    let to = Shared(float_data(&output, rows, width)?);
-    let gain = Shared(float_data(gain, 1, width)?);
-    for_rows(rows, width, &|rows| {
-        isa.vectorised(
-            #[inline(always)]
-            || {
-                for row in rows {
-                    // SAFETY: `float_data` vouches for the sizes, and each task has its own rows.
-                    let (input, gain, output) =
-                        unsafe { (from.read(row * width, width), gain.read(0, width), to.write(row * width, width)) };
-                    let squares = reduce(input, 0.0, |value| value * value, |a, b| a + b);
-                    let scale = 1.0 / (squares / width as f32 + epsilon).sqrt();
-                    for at in 0..width {
-                        output[at] = input[at] * scale * gain[at];
-                    }
-                }
-            },
-        );
-    });
-    Ok(output)
+/// The RMS normalisation of one row.
+#[inline(always)]
+pub(super) fn normalise(input: &[f32], gain: &[f32], epsilon: f32, output: &mut [f32]) {
+    let squares = reduce(input, 0.0, |value| value * value, |a, b| a + b);
+    let scale = 1.0 / (squares / input.len() as f32 + epsilon).sqrt();
+    for ((output, input), gain) in output.iter_mut().zip(input).zip(gain) {
+        *output = input * scale * gain;
+    }
 }
 
-/// Fills `[row, width]` from `[row, gate or up, width]`.
-pub(crate) fn gate_by_silu(isa: Isa, gate_up: &Tensor, output: &Tensor) -> Result<(), TchError> {
-    let (rows, width) = output.size2().map(|(rows, width)| (rows as usize, width as usize))?;
-    let from = Shared(float_data(gate_up, rows, 2 * width)?);
+/// Fills one row with what its gates let through.
+#[inline(always)]
+pub(super) fn let_through(gate: Gate, gates: &[f32], ups: &[f32], output: &mut [f32]) {
+    /// Twice the root of 2 / π.
+    const TANH_SLOPE: f32 = 1.595_769;
+    macro_rules! each {
+        (|$gate:ident, $up:ident| $result:expr) => {
+            for ((output, &$gate), &$up) in output.iter_mut().zip(gates).zip(ups) {
+                *output = $result;
+            }
+        };
+    }
+    match gate {
+        Gate::Silu => each!(|gate, up| gate * sigmoid(gate) * up),
+        Gate::Gelu => each!(|gate, up| gate * normal_share(gate) * up),
+        Gate::TanhGelu => each!(|gate, up| gate * sigmoid(TANH_SLOPE * (gate + 0.044_715 * gate * gate * gate)) * up),
+        Gate::Clamped { slope, limit } => {
+            let (slope, limit) = (slope as f32, limit as f32);
+            let at_most = |value: f32| if value > limit { limit } else { value };
+            each!(|gate, up| at_most(gate) * sigmoid(slope * at_most(gate)) * (1.0 - at_most(-at_most(up))));
+        }
+    }
+}
+
+/// Calls `work` with each row of `input` and that of `output`.
+fn by_rows(
+    isa: Isa,
+    input: &Tensor,
+    output: &Tensor,
+    width: usize,
+    work: impl Fn(&[f32], &mut [f32]) + Sync,
+) -> Result<(), TchError> {
+    let rows = output.numel() / width;
+    let input_width = input.numel() / rows.max(1);
+    let from = Shared(float_data(input, rows, input_width)?);
     let to = Shared(float_data(output, rows, width)?);
     for_rows(rows, width, &|rows| {
         isa.vectorised(
@@ -49,19 +61,58 @@ pub(crate) fn gate_by_silu(isa: Isa, gate_up: &Tensor, output: &Tensor) -> Resul
             || {
                 for row in rows {
                     // SAFETY: `float_data` vouches for the sizes, and each task has its own rows.
-                    let (both, output) =
-                        unsafe { (from.read(2 * row * width, 2 * width), to.write(row * width, width)) };
-                    let (gates, ups) = both.split_at(width);
-                    for at in 0..width {
-                        let small = exp2(-LOG2_E * gates[at].abs());
-                        let sigmoid = if gates[at] < 0.0 { small } else { 1.0 } / (1.0 + small);
-                        output[at] = gates[at] * sigmoid * ups[at];
-                    }
+                    unsafe { work(from.read(row * input_width, input_width), to.write(row * width, width)) };
                 }
             },
         );
     });
     Ok(())
+}
+
+/// RMS normalisation of a contiguous tensor over its last dimension.
+pub(crate) fn rms_norm(isa: Isa, input: &Tensor, gain: &Tensor, epsilon: f32) -> Result<Tensor, TchError> {
+    let output = input.f_empty_like()?;
+    let width = gain.numel();
+    // SAFETY: `float_data` vouches for the size, and the gain is only read.
+    let gain = unsafe { Shared(float_data(gain, 1, width)?).read(0, width) };
+    by_rows(
+        isa,
+        input,
+        &output,
+        width,
+        #[inline(always)]
+        |input, output| normalise(input, gain, epsilon, output),
+    )?;
+    Ok(output)
+}
+
+/// Fills `[row, width]` from `[row, gate or up, width]`.
+pub(crate) fn apply_gate(isa: Isa, gate: Gate, gate_up: &Tensor, output: &Tensor) -> Result<(), TchError> {
+    let width = output.size2()?.1 as usize;
+    by_rows(
+        isa,
+        gate_up,
+        output,
+        width,
+        #[inline(always)]
+        |both, output| let_through(gate, &both[..width], &both[width..], output),
+    )
+}
+
+/// Multiplies each value by the sigmoid of its gate. libtorch's own rounds a number by its place in the tensor.
+pub(crate) fn times_sigmoid(isa: Isa, values: &Tensor, gates: &Tensor) -> Result<(), TchError> {
+    by_rows(
+        isa,
+        gates,
+        values,
+        values.size2()?.1 as usize,
+        #[inline(always)]
+        |gates, values| {
+            for (value, &gate) in values.iter_mut().zip(gates) {
+                *value *= sigmoid(gate);
+            }
+        },
+    )
 }
 
 /// Turns the queries and keys of `qkv` by the complex `turns`, `[row, 1, pair]`, and puts each row's keys and values

@@ -82,6 +82,10 @@ pub(super) struct Shared<T>(pub(super) *mut T);
 unsafe impl<T> Sync for Shared<T> {}
 
 impl<T> Shared<T> {
+    pub(super) fn at(&self, offset: usize) -> *mut T {
+        self.0.wrapping_add(offset)
+    }
+
     /// # Safety
     /// The range must lie within the memory, and no other task may write it.
     #[inline(always)]

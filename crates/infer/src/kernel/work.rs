@@ -4,24 +4,34 @@ use std::ops::Range;
 
 use branchwise_schedule::Slot;
 
+use super::math::weight;
 use super::threads::share;
+use crate::families::Gate;
 
 /// One product, as the tasks see it.
 #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 pub(super) struct Product {
-    pub(super) input: *const f32,
-    /// The input in a narrow arithmetic's type: `[tile][block][row of the tile]`.
-    pub(super) narrowed: *mut u8,
+    /// Rows in f32, or in a narrow arithmetic's type `[tile][block][row of the tile]`.
+    pub(super) input: *mut u8,
     pub(super) panels: *const u8,
     pub(super) output: *mut f32,
     pub(super) rows: usize,
     pub(super) tiles: usize,
     pub(super) inputs: usize,
     pub(super) outputs: usize,
-    pub(super) accumulate: bool,
+    pub(super) ending: Ending,
 }
 
-// SAFETY: tasks only read `input` and `panels`. Each writes its own tiles of `narrowed`, before any are read, and its
+/// What becomes of a product's sums.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Ending {
+    Store,
+    Add,
+    /// A panel's two vectors are gates and what they let through, which make one vector of outputs.
+    Gate(Gate),
+}
+
+// SAFETY: tasks only read `panels`. Each writes at most its own tiles of `input`, before any are read, and its
 // own rectangle of `output`.
 unsafe impl Sync for Product {}
 
@@ -34,8 +44,13 @@ impl Product {
 /// The most keys, or dimensions of a value, whose sums are in registers together.
 pub(super) const MAX_TILE: usize = 8;
 
-/// A key, its position, and the lines of a block that see it unless it is beyond their window.
-pub(super) type Key = (Slot, u32, Range<usize>);
+/// Keys in consecutive slots and positions, and the lines of a block that see them unless they are beyond a window.
+#[derive(Clone)]
+pub(super) struct Run {
+    pub(super) slots: Range<Slot>,
+    pub(super) position: u32,
+    pub(super) seeing: Range<u32>,
+}
 
 /// One block of lines of one kv head.
 #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
@@ -51,13 +66,55 @@ pub(super) struct Block {
     pub(super) slot_stride: usize,
 }
 
-/// Where a line's query is, and where its results go.
 #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 pub(super) struct Line {
     pub(super) query: *const f32,
-    pub(super) output: *mut f32,
-    /// The base-two logarithm of its softmax's denominator.
-    pub(super) log_total: *mut f32,
     /// The first position that it sees.
     pub(super) oldest: u32,
+}
+
+/// One number for each line of a block: one vector or two.
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+pub(super) struct Lanes<const W: usize>(pub(super) [f32; W]);
+
+/// The most lines in a block.
+pub(super) const MAX_LINES: usize = 32;
+
+/// A softmax over some keys, for each line of a block.
+pub(super) struct Sums<const W: usize> {
+    /// The weights are relative to 2 to this power, which is a whole number.
+    pub(super) top: Lanes<W>,
+    pub(super) total: Lanes<W>,
+    /// The weighted values, by dimension.
+    pub(super) outputs: Vec<Lanes<W>>,
+}
+
+impl<const W: usize> Sums<W> {
+    #[inline(always)]
+    pub(super) fn new(head_size: usize) -> Self {
+        Self { top: Lanes([f32::MIN; W]), total: Lanes([0.0; W]), outputs: vec![Lanes([0.0; W]); head_size] }
+    }
+
+    /// Takes in the sums over later keys, for as many lines as those have.
+    #[inline(always)]
+    pub(super) fn add<const V: usize>(&mut self, later: &Sums<V>) {
+        let mut kept = [0.0; V];
+        let mut taken = [0.0; V];
+        for lane in 0..V {
+            let (own, other) = (self.top.0[lane], later.top.0[lane]);
+            let top = if other > own { other } else { own };
+            kept[lane] = weight(own, top);
+            taken[lane] = weight(other, top);
+            self.top.0[lane] = top;
+            self.total.0[lane] = self.total.0[lane] * kept[lane] + later.total.0[lane] * taken[lane];
+        }
+        for (own, other) in self.outputs.iter_mut().zip(&later.outputs) {
+            let (mut sums, other) = (*own.0.first_chunk::<V>().expect("the block has room"), other.0);
+            for lane in 0..V {
+                sums[lane] = sums[lane] * kept[lane] + other[lane] * taken[lane];
+            }
+            own.0[..V].copy_from_slice(std::hint::black_box(&sums));
+        }
+    }
 }

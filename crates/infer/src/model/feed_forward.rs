@@ -2,14 +2,14 @@
 
 use tch::{Device, Kind, Tensor};
 
-use super::linear::Linear;
+use super::linear::{Linear, Norm};
 use super::{Placement, Result};
 use crate::families::{ExpertsSpec, Gate};
 
 pub(super) struct Mlp {
     pub(super) gate: Gate,
     pub(super) width: i64,
-    /// The gate and the up projection in one product.
+    /// The gate and the up projection in one product, which may [apply the gate](Linear::is_gated) too.
     pub(super) gate_up: Linear,
     pub(super) down: Linear,
 }
@@ -55,6 +55,25 @@ impl Stack {
 
 /// Fills its last argument from `[row, gate or up, width]`, by one set of kernels.
 pub(super) type Activate<'a> = &'a dyn Fn(Gate, &Tensor, &Tensor) -> Result<()>;
+
+impl Mlp {
+    /// Fills `gated` with what `down` takes. `gate_up` is room for both projections.
+    pub(super) fn open(
+        &self,
+        norm: Option<&Norm>,
+        input: &Tensor,
+        [mut gate_up, mut gated]: [Tensor; 2],
+        activate: Activate<'_>,
+    ) -> Result<Tensor> {
+        if self.gate_up.is_gated() {
+            self.gate_up.store_after(norm, input, &mut gated)?;
+        } else {
+            self.gate_up.store_after(norm, input, &mut gate_up)?;
+            activate(self.gate, &gate_up, &gated)?;
+        }
+        Ok(gated)
+    }
+}
 
 impl FeedForward {
     pub(super) fn matrices(&self, rows: usize) -> Vec<&Linear> {
@@ -112,11 +131,20 @@ impl Experts {
         for_each_expert(&self.down, &gated, &sorted)?;
 
         let by_row = sorted.f_index_select(0, &upload(&places)?)?.f_view([rows, chosen, hidden_size])?;
-        let output = weights.f_to_kind(kind)?.f_unsqueeze(1)?.f_bmm(&by_row)?.f_view([rows, hidden_size])?;
+        let weights = weights.f_to_kind(kind)?;
+        let output = if kind == Kind::Float && !device.is_cuda() {
+            // A matrix product's order of adding would depend on the number of rows.
+            let weighted = by_row.f_mul(&weights.f_unsqueeze(2)?)?;
+            (1..chosen).try_fold(weighted.f_select(1, 0)?.f_contiguous()?, |sum, choice| {
+                sum.f_add(&weighted.f_select(1, choice)?)
+            })?
+        } else {
+            weights.f_unsqueeze(1)?.f_bmm(&by_row)?.f_view([rows, hidden_size])?
+        };
         let Some(mlp) = &self.shared else { return Ok(output) };
-        let gated = Tensor::f_empty([rows, mlp.width], (kind, device))?;
-        activate(mlp.gate, &mlp.gate_up.of(input)?, &gated)?;
-        output.f_addcmul(&mlp.down.of(&gated)?, &routed.f_narrow(1, count, 1)?.f_sigmoid()?.f_to_kind(kind)?)
+        let room = |width| Tensor::f_empty([rows, width], (kind, device));
+        let gated = mlp.open(None, input, [room(2 * mlp.width)?, room(mlp.width)?], activate)?;
+        output.f_add(&mlp.down.of(&gated)?.f_mul_(&routed.f_narrow(1, count, 1)?.f_sigmoid()?.f_to_kind(kind)?)?)
     }
 }
 

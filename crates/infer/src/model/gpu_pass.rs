@@ -192,7 +192,7 @@ impl Pass<'_> {
         layer.qkv.store_on(Some(self.gpu), input, &self.qkv)?;
         self.rotate_and_store(layer, cache)?;
         self.attend(layer, cache, list)?;
-        layer.apply_gate(input, &self.attended, Some(self.gpu))?;
+        layer.apply_gate(input, &self.attended, self.gpu)?;
         layer.output.store_on(Some(self.gpu), &self.attended, &self.addend)
     }
 

@@ -42,7 +42,8 @@ pub(super) struct AttentionLayer {
 
 impl AttentionLayer {
     /// Multiplies what attention gave by the gate, if there is one.
-    pub(super) fn apply_gate(&self, input: &Tensor, attended: &Tensor, gpu: Option<&Gpu>) -> Result<()> {
+    pub(super) fn apply_gate(&self, input: &Tensor, attended: &Tensor, gpu: &Gpu) -> Result<()> {
+        let gpu = Some(gpu);
         let Some(gate) = &self.gate else { return Ok(()) };
         let mut openness = Tensor::f_empty(attended.size(), (attended.f_kind()?, attended.device()))?;
         gate.store_on(gpu, input, &openness)?;

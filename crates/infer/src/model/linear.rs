@@ -4,8 +4,9 @@ use branchwise_lm::Token;
 use tch::{Kind, Tensor};
 
 use super::{Placement, Result};
+use crate::families::Gate;
 use crate::gpu::Gpu;
-use crate::kernel::{Isa, PackedMatrix, rms_norm};
+use crate::kernel::{Arithmetic, Ending, Isa, PackedMatrix, rms_norm};
 
 pub(crate) struct Linear {
     matrix: Matrix,
@@ -17,6 +18,8 @@ pub(crate) struct Linear {
 
 enum Matrix {
     Packed(PackedMatrix),
+    /// Its outputs are what its gates let through.
+    Gated(PackedMatrix, Gate),
     /// `[inputs, outputs]`
     Torch(Tensor),
 }
@@ -27,9 +30,7 @@ impl Linear {
         let parameters = weight.numel() as u64;
         let (bytes, matrix) = match placement.arithmetic() {
             Some(arithmetic) => {
-                let is_rounded = placement.dtype == Kind::BFloat16 && !arithmetic.is_int8();
-                let kind = if is_rounded { Kind::BFloat16 } else { weight.f_kind()? };
-                let packed = PackedMatrix::new(&weight.f_to_kind(kind)?, arithmetic)?;
+                let packed = PackedMatrix::new(&rounded(weight, placement)?, arithmetic)?;
                 (packed.bytes(), Matrix::Packed(packed))
             }
             None => (
@@ -41,11 +42,33 @@ impl Linear {
         Ok(Self { matrix, bias, outputs: weight.size2()?.0, parameters, bytes })
     }
 
+    /// The first half of a gated MLP without biases, as one of our CPU kernels.
+    pub(super) fn gated(
+        gate: Gate,
+        [gates, ups]: [&Tensor; 2],
+        arithmetic: Arithmetic,
+        placement: Placement,
+    ) -> Result<Self> {
+        let packed = PackedMatrix::of_parts(&[&rounded(gates, placement)?, &rounded(ups, placement)?], arithmetic)?;
+        let parameters = 2 * gates.numel() as u64;
+        Ok(Self {
+            bytes: packed.bytes(),
+            matrix: Matrix::Gated(packed, gate),
+            bias: None,
+            outputs: gates.size2()?.0,
+            parameters,
+        })
+    }
+
+    pub(super) fn is_gated(&self) -> bool {
+        matches!(self.matrix, Matrix::Gated(..))
+    }
+
     /// The weight, `[outputs, inputs]`, unless it is packed.
     pub(super) fn table(&self) -> Result<Tensor> {
         match &self.matrix {
             Matrix::Torch(matrix) => matrix.f_transpose(0, 1),
-            Matrix::Packed(_) => Err(tch::TchError::Shape("a packed matrix is no table".into())),
+            _ => Err(tch::TchError::Shape("a packed matrix is no table".into())),
         }
     }
 
@@ -56,7 +79,15 @@ impl Linear {
 
     /// For a matrix placed `with_f32_products`, the output may be in f32 whatever the input is.
     pub(crate) fn store(&self, input: &Tensor, output: &mut Tensor) -> Result<()> {
-        self.apply(input, output, false)
+        self.apply(input, None, output, false)
+    }
+
+    /// [`store`](Self::store), for the input's normalised rows if there is a norm.
+    pub(super) fn store_after(&self, norm: Option<&Norm>, input: &Tensor, output: &mut Tensor) -> Result<()> {
+        match (norm, &self.matrix) {
+            (Some(norm), Matrix::Torch(_)) => self.store(&norm.apply(input)?, output),
+            _ => self.apply(input, norm.map(|norm| (&norm.gain, norm.epsilon as f32)), output, false),
+        }
     }
 
     /// [`store`](Self::store), as a part of a step that may be on the GPU's kernels, where its launches are counted.
@@ -77,12 +108,15 @@ impl Linear {
     }
 
     pub(crate) fn add(&self, input: &Tensor, output: &mut Tensor) -> Result<()> {
-        self.apply(input, output, true)
+        self.apply(input, None, output, true)
     }
 
-    fn apply(&self, input: &Tensor, output: &mut Tensor, accumulate: bool) -> Result<()> {
+    fn apply(&self, input: &Tensor, norm: Option<(&Tensor, f32)>, output: &mut Tensor, accumulate: bool) -> Result<()> {
         match &self.matrix {
-            Matrix::Packed(matrix) => matrix.multiply(input, output, accumulate)?,
+            Matrix::Packed(matrix) => {
+                matrix.multiply(input, norm, output, if accumulate { Ending::Add } else { Ending::Store })?
+            }
+            Matrix::Gated(matrix, gate) => matrix.multiply(input, norm, output, Ending::Gate(*gate))?,
             Matrix::Torch(matrix) if accumulate => drop(output.f_addmm_(input, matrix)?),
             Matrix::Torch(matrix) => {
                 let input = input.f_to_kind(matrix.f_kind()?)?;
@@ -102,6 +136,12 @@ impl Linear {
     }
 }
 
+/// A weight that is to be packed. In bf16 it is rounded even where the processor then computes in f32.
+fn rounded(weight: &Tensor, placement: Placement) -> Result<Tensor> {
+    let is_rounded = placement.dtype == Kind::BFloat16 && placement.int8.is_none();
+    weight.f_to_kind(if is_rounded { Kind::BFloat16 } else { weight.f_kind()? })
+}
+
 /// cuBLAS can add the bias within a product. In f32 it would then take up TF32 if the process allows that.
 fn adds_bias_within(matrix: &Tensor, output: &Tensor) -> bool {
     output.kind() != Kind::Float && output.kind() == matrix.kind()
@@ -114,7 +154,7 @@ pub(super) struct Norm {
     pub(super) offset: f64,
     pub(super) epsilon: f64,
     gain: Tensor,
-    isa: Option<Isa>,
+    pub(super) isa: Option<Isa>,
 }
 
 impl Norm {

@@ -118,7 +118,7 @@ impl Loader<'_> {
     /// Also tells whether its weight equals the embedding.
     fn head(&self, embedding: &Tensor) -> Result<(Head, bool)> {
         let &ModelSpec { vocab_size, hidden_size, logit_scale, logit_cap, .. } = self.spec;
-        let in_f32 = Placement::on_libtorch(self.placement.device, Kind::Float);
+        let in_f32 = Placement { dtype: Kind::Float, kind: Kind::Float, int8: None, ..self.placement };
         let classifier = |name: &str, outputs| {
             self.placed(in_f32).linear(name, [outputs, hidden_size], self.weights.has(&format!("{name}.bias")))
         };
@@ -181,8 +181,7 @@ impl Loader<'_> {
         let gates = std::cell::RefCell::new(Vec::new());
         let qkv = |part: &str, inputs: &[i64]| -> Result<Tensor> {
             let widths = [query_width * (1 + i64::from(spec.is_gated)), key_width, key_width];
-            let whole = self.joined(prefix, "qkv_proj", &["q_proj", "k_proj", "v_proj"], &widths, part, inputs)?;
-            let mut parts = whole.f_split_with_sizes(widths, 0)?;
+            let mut parts = self.parts(prefix, "qkv_proj", &["q_proj", "k_proj", "v_proj"], &widths, part, inputs)?;
             if spec.is_gated {
                 let halves = parts[0].f_unflatten(0, [heads, 2, head_size])?;
                 gates.borrow_mut().push(self.regroup(&halves.f_select(1, 1)?.f_flatten(0, 1)?, 0)?);
@@ -247,10 +246,20 @@ impl Loader<'_> {
     }
 
     fn mlp(&self, FeedForwardSpec { width, gate, has_bias, .. }: FeedForwardSpec, prefix: &str) -> Result<Mlp> {
-        let gate_up = |part: &str, inputs: &[i64]| {
-            self.joined(prefix, "gate_up_proj", &["gate_proj", "up_proj"], &[width; 2], part, inputs)
+        let parts = |part: &str, inputs: &[i64]| {
+            self.parts(prefix, "gate_up_proj", &["gate_proj", "up_proj"], &[width; 2], part, inputs)
         };
-        let gate_up = self.built(&gate_up, self.spec.hidden_size, has_bias)?;
+        let gate_up = match self.placement.arithmetic() {
+            Some(arithmetic) if !has_bias => {
+                let parts = parts("weight", &[self.spec.hidden_size])?;
+                Linear::gated(gate, [&parts[0], &parts[1]], arithmetic, self.placement)?
+            }
+            _ => self.built(
+                &|part, inputs| Ok(Tensor::f_cat(&parts(part, inputs)?, 0)?),
+                self.spec.hidden_size,
+                has_bias,
+            )?,
+        };
         Ok(Mlp {
             gate,
             width,
@@ -329,14 +338,27 @@ impl Loader<'_> {
         part: &str,
         inputs: &[i64],
     ) -> Result<Tensor> {
+        Ok(Tensor::f_cat(&self.parts(prefix, fused, modules, widths, part, inputs)?, 0)?)
+    }
+
+    /// The same, for each module.
+    fn parts(
+        &self,
+        prefix: &str,
+        fused: &str,
+        modules: &[&str],
+        widths: &[i64],
+        part: &str,
+        inputs: &[i64],
+    ) -> Result<Vec<Tensor>> {
         let get = |module: &str, width: i64| {
             self.weights.get(&format!("{prefix}.{module}.{part}"), &[&[width], inputs].concat())
         };
         if self.weights.has(&format!("{prefix}.{fused}.{part}")) {
-            return Ok(get(fused, widths.iter().sum())?);
+            return Ok(get(fused, widths.iter().sum())?.f_split_with_sizes(widths, 0)?);
         }
         let parts = modules.iter().zip(widths).map(|(module, &width)| get(module, width));
-        Ok(Tensor::f_cat(&parts.collect::<Result<Vec<_>, _>>()?, 0)?)
+        Ok(parts.collect::<Result<_, _>>()?)
     }
 
     fn built(&self, build: Build<'_>, inputs: i64, biased: bool) -> Result<Linear> {

@@ -35,7 +35,8 @@ impl Placement {
     }
 
     pub(crate) fn of(settings: &EngineSettings, device: Device, choice: KernelChoice) -> Result<Self> {
-        let placement = Self::new(device, parse_dtype(settings.dtype.as_deref(), device)?, choice);
+        let cpu_has_bf16 = Self::new(device, Kind::BFloat16, choice).has_bf16_products();
+        let placement = Self::new(device, parse_dtype(settings.dtype.as_deref(), device, cpu_has_bf16)?, choice);
         let Some(quantize) = &settings.quantize else { return Ok(placement) };
         if !quantize.trim().eq_ignore_ascii_case("int8") {
             return Err(Error::Load(format!("unknown quantize `{quantize}`: use int8, or leave it out")));

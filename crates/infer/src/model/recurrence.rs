@@ -1,4 +1,4 @@
-//! The gated delta rule (Yang et al. 2025) over a tree of sequences, on libtorch's calls and in f32.
+//! The gated delta rule (Yang et al. 2025) over a tree of sequences, in f32: by our CPU kernel, or on libtorch's calls.
 //!
 //! `branchwise_schedule::States` cuts a pass into stretches. Those of like length run together, padded, once the
 //! stretches that they start from have run.
@@ -12,6 +12,7 @@ use super::Result;
 use super::linear::{Linear, Norm};
 use super::transfer::{Part, Upload, Uploaded};
 use crate::families::RecurrenceSpec;
+use crate::kernel::{DeltaRule, times_sigmoid};
 
 /// The tokens that are taken in by one set of matrix products.
 const CHUNK: i64 = 64;
@@ -33,7 +34,8 @@ pub(super) struct Recurrence {
 }
 
 /// A step's stretches in groups, for all its recurrent layers.
-pub(super) struct RecurrencePlan {
+pub(super) struct RecurrencePlan<'a> {
+    stretches: &'a [Stretch],
     groups: Vec<Group>,
     uploaded: Uploaded,
     /// Where each row's inputs go.
@@ -65,8 +67,8 @@ pub(super) fn places_of_rows(stretches: &[Stretch]) -> impl Iterator<Item = usiz
     stretches.iter().filter(|stretch| stretch.first_row.is_some()).flat_map(|stretch| stretch.inputs.iter().copied())
 }
 
-impl RecurrencePlan {
-    pub(super) fn new(stretches: &[Stretch], history: usize, device: Device) -> Result<Self> {
+impl<'a> RecurrencePlan<'a> {
+    pub(super) fn new(stretches: &'a [Stretch], history: usize, device: Device) -> Result<Self> {
         let mut alike: BTreeMap<_, Vec<usize>> = BTreeMap::new();
         let mut is_followed = vec![false; stretches.len()];
         // How many stretches must run before each, one after another.
@@ -103,20 +105,54 @@ impl RecurrencePlan {
                 rows: upload.add_longs(rows),
             });
         }
-        Ok(Self { groups, places: upload.add_longs(places_of_rows(stretches)), uploaded: upload.send(device)? })
+        Ok(Self {
+            stretches,
+            groups,
+            places: upload.add_longs(places_of_rows(stretches)),
+            uploaded: upload.send(device)?,
+        })
     }
 }
 
 impl Recurrence {
     /// Stores the rows' inputs in `pool`, updates the kept `states`, and gives what the output projection takes.
-    pub(super) fn run(&self, input: &Tensor, plan: &RecurrencePlan, pool: &Tensor, states: &Tensor) -> Result<Tensor> {
-        let RecurrenceSpec { value_heads, key_size, value_size, .. } = self.spec;
-        let uploaded = &plan.uploaded;
-        let _ = pool.shallow_clone().f_index_copy_(0, &uploaded.longs(&plan.places)?, &self.inputs.of(input)?)?;
-        let states = states.f_view([-1, value_heads, key_size, value_size])?;
+    pub(super) fn run(
+        &self,
+        input: &Tensor,
+        plan: &RecurrencePlan<'_>,
+        pool: &Tensor,
+        states: &Tensor,
+    ) -> Result<Tensor> {
+        let RecurrenceSpec { value_heads, value_size, .. } = self.spec;
+        let _ = pool.shallow_clone().f_index_copy_(0, &plan.uploaded.longs(&plan.places)?, &self.inputs.of(input)?)?;
         let rows = input.size2()?.0;
         let options = (Kind::Float, input.device());
         let mut outputs = Tensor::f_empty([rows, value_heads, value_size], options)?;
+        let Self { spec, convolution, decay, decay_bias, .. } = self;
+        match self.norm.isa {
+            Some(isa) => DeltaRule { spec: *spec, convolution, decay, decay_bias }.run(
+                isa,
+                plan.stretches,
+                pool,
+                states,
+                &outputs,
+            )?,
+            None => self.in_chunks(plan, pool, states, &mut outputs)?,
+        }
+        let mut normed = self.norm.apply(&outputs.f_to_kind(input.f_kind()?)?)?.f_view([rows, -1])?;
+        let mut gates = Tensor::f_empty([rows, self.gate.outputs], options)?;
+        self.gate.store(input, &mut gates)?;
+        match self.norm.isa {
+            Some(isa) => times_sigmoid(isa, &normed, &gates).and_then(|()| normed.f_mul_(&gates)),
+            None => gates.f_silu_()?.f_mul_(&normed)?.f_to_kind(input.f_kind()?),
+        }
+    }
+
+    fn in_chunks(&self, plan: &RecurrencePlan<'_>, pool: &Tensor, states: &Tensor, outputs: &mut Tensor) -> Result<()> {
+        let RecurrenceSpec { value_heads, key_size, value_size, .. } = self.spec;
+        let uploaded = &plan.uploaded;
+        let states = states.f_view([-1, value_heads, key_size, value_size])?;
+        let options = (Kind::Float, pool.device());
         let mut ends: BTreeMap<usize, Tensor> = BTreeMap::new();
         for group in &plan.groups {
             let start = |member: &Member| match member.start {
@@ -148,10 +184,7 @@ impl Recurrence {
                 }
             }
         }
-        let normed = self.norm.apply(&outputs.f_to_kind(input.f_kind()?)?)?.f_view([rows, -1])?;
-        let mut gates = Tensor::f_empty([rows, self.gate.outputs], options)?;
-        self.gate.store(input, &mut gates)?;
-        gates.f_silu_()?.f_mul_(&normed)?.f_to_kind(input.f_kind()?)
+        Ok(())
     }
 
     /// Reads `[stretch, history and then token]` from the pool. Padding writes nothing and forgets nothing.

@@ -6,14 +6,14 @@ use tch::{Kind, Tensor};
 use super::attention::{Attention, AttentionKernel, AttentionPlan};
 use super::feed_forward::{FeedForward, activate};
 use super::layer::{AttentionLayer, Mixer, Norms};
-use super::linear::Linear;
+use super::linear::{Linear, Norm};
 use super::recurrence::RecurrencePlan;
 use super::rope::{rotate, tokens_and_places};
 use super::transfer::{Scratch, Upload};
 use super::{Network, Pool, Result, Windows};
 use crate::device::Tuning;
 use crate::families::{Gate, ModelSpec, QkNorm};
-use crate::kernel::{Scoring, TreeAttention, gate_by_silu};
+use crate::kernel::{Isa, Scoring, TreeAttention, apply_gate, times_sigmoid};
 
 /// A step's attention: by our own CPU kernel, or by libtorch's calls.
 enum Attender<'a, Calls> {
@@ -61,34 +61,39 @@ pub(super) fn run(
     }
     let turns = network.ropes.iter().map(|rope| rope.turns(&uploaded.get(&places)?)).collect::<Result<_>>()?;
     let (rows, slots) = (batch.tokens.len() as i64, uploaded.get(&slots)?.f_to_kind(Kind::Int64)?);
-    let mut heads = Heads::new(spec, rows, turns, &slots, scratch)?;
-    let activate = |gate: Gate, gate_up: &Tensor, output: &Tensor| match (gate, placement.isa) {
-        (Gate::Silu, Some(isa)) => gate_by_silu(isa, gate_up, output),
-        _ => activate(gate, gate_up, output),
+    let mut heads = Heads::new(spec, placement.isa, rows, turns, &slots, scratch)?;
+    let activate = |gate: Gate, gate_up: &Tensor, output: &Tensor| match placement.isa {
+        Some(isa) => apply_gate(isa, gate, gate_up, output),
+        None => activate(gate, gate_up, output),
     };
     let mut residual = Residual { state, scale: spec.residual_scale };
     for ((layer, cache), states) in network.layers.iter().zip(&pool.layers).zip(&pool.states) {
-        let input = residual.input(&layer.mixer_norms)?;
+        let norm = layer.mixer_norms.before.as_ref();
         let (mixed, output) = match &layer.mixer {
             Mixer::Attention(it) => {
-                (heads.attend(it, &input, cache, &attenders[windows.position(&it.spec)])?, &it.output)
+                (heads.attend(it, norm, &residual.state, cache, &attenders[windows.position(&it.spec)])?, &it.output)
             }
-            Mixer::Recurrence(it) => {
-                (it.run(&input, recurrences.as_ref().expect("the model has them"), cache, states)?, &it.output)
-            }
+            Mixer::Recurrence(it) => (
+                it.run(
+                    &residual.input(&layer.mixer_norms)?,
+                    recurrences.as_ref().expect("the model has them"),
+                    cache,
+                    states,
+                )?,
+                &it.output,
+            ),
         };
         residual.add_product(output, &mixed, &layer.mixer_norms)?;
 
-        let (input, norms) = (residual.input(&layer.feed_forward_norms)?, &layer.feed_forward_norms);
+        let norms = &layer.feed_forward_norms;
         match &layer.feed_forward {
             FeedForward::Dense(mlp) => {
-                let mut gate_up = scratch.tensor("gate_up", &[rows, 2 * mlp.width])?;
-                let gated = scratch.tensor("gated", &[rows, mlp.width])?;
-                mlp.gate_up.store(&input, &mut gate_up)?;
-                activate(mlp.gate, &gate_up, &gated)?;
+                let room =
+                    [scratch.tensor("gate_up", &[rows, 2 * mlp.width])?, scratch.tensor("gated", &[rows, mlp.width])?];
+                let gated = mlp.open(norms.before.as_ref(), &residual.state, room, &activate)?;
                 residual.add_product(&mlp.down, &gated, norms)?;
             }
-            FeedForward::Experts(experts) => residual.add(experts.run(&input, &activate)?, norms)?,
+            FeedForward::Experts(experts) => residual.add(experts.run(&residual.input(norms)?, &activate)?, norms)?,
         }
     }
     let _ = pool.hidden.shallow_clone().f_index_copy_(0, &slots, &network.norm.apply(&residual.state)?)?;
@@ -134,10 +139,18 @@ struct Heads<'a> {
     rotations: Vec<(Tensor, Tensor)>,
     attended: Tensor,
     slots: &'a Tensor,
+    isa: Option<Isa>,
 }
 
 impl<'a> Heads<'a> {
-    fn new(spec: &ModelSpec, rows: i64, turns: Vec<Tensor>, slots: &'a Tensor, scratch: &mut Scratch) -> Result<Self> {
+    fn new(
+        spec: &ModelSpec,
+        isa: Option<Isa>,
+        rows: i64,
+        turns: Vec<Tensor>,
+        slots: &'a Tensor,
+        scratch: &mut Scratch,
+    ) -> Result<Self> {
         let &ModelSpec { heads, kv_heads, head_size, .. } = spec;
         let qkv = scratch.tensor("qkv", &[rows, (heads + 2 * kv_heads) * head_size])?;
         let by_head = qkv.f_view([rows, -1, head_size])?;
@@ -153,6 +166,7 @@ impl<'a> Heads<'a> {
             attended: scratch.tensor("attended", &[rows, heads * head_size])?,
             qkv,
             slots,
+            isa,
         })
     }
 
@@ -160,11 +174,12 @@ impl<'a> Heads<'a> {
     fn attend(
         &mut self,
         layer: &AttentionLayer,
+        norm: Option<&Norm>,
         input: &Tensor,
         cache: &Tensor,
         by: &Attender<'_, Attention>,
     ) -> Result<Tensor> {
-        layer.qkv.store(input, &mut self.qkv)?;
+        layer.qkv.store_after(norm, input, &mut self.qkv)?;
         for (norm, heads) in layer.qk_norms.iter().flatten().zip([&self.queries, &self.keys]) {
             let mut together = heads.f_flatten(if layer.spec.qk_norm == QkNorm::WholeWidth { 1 } else { 2 }, 2)?;
             together.f_copy_(&norm.apply(&together)?)?;
@@ -185,6 +200,12 @@ impl<'a> Heads<'a> {
                 calls.run(&self.queries, cache, scoring)?
             }
         };
-        layer.apply_gate(input, &attended, None).map(|()| attended)
+        let Some(gate) = &layer.gate else { return Ok(attended) };
+        let mut openness = attended.f_empty_like()?;
+        gate.store_after(norm, input, &mut openness)?;
+        match self.isa {
+            Some(isa) => times_sigmoid(isa, &attended, &openness).map(|()| attended),
+            None => attended.f_mul(&openness.f_sigmoid_()?),
+        }
     }
 }

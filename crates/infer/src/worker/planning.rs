@@ -8,6 +8,9 @@ use super::{Job, Worker};
 use crate::generation::Generation;
 use crate::model::Plan;
 
+/// A token that is less likely to hold is not drafted, however cheap a row is.
+const LEAST_CHANCE: f64 = 0.2;
+
 pub(super) struct Planned {
     pub(super) step: Step,
     pub(super) plan: Plan,
@@ -72,13 +75,20 @@ impl Worker {
         if !self.options.drafting || rows == 0 || share == 0 {
             return;
         }
+        for id in &ids {
+            if let Some(Job::Generate { generation, .. }) = self.jobs.get_mut(id) {
+                self.drafter.learn(&std::mem::take(&mut generation.guess), &generation.tokens);
+            }
+        }
+        // A token that holds saves its sequence's share of a step, in which reading the weights costs half of `draft_rows`.
+        let least_chance = (ids.len() as f64 / (rows + self.options.tuning.draft_rows / 2) as f64).max(LEAST_CHANCE);
         let drafter = &self.drafter;
         let long_beyond = self.options.long_beyond;
         let cache_tokens = self.limits.cache_tokens;
         let guess = |generation: &mut Generation| {
             let length = generation.tokens.len();
             let longest = long_beyond.filter(|&beyond| length <= beyond).unwrap_or(usize::MAX).min(cache_tokens);
-            Ok((length, generation.guess(drafter, share.min(longest - length))?))
+            Ok((length, generation.draft(drafter, share.min(longest - length), least_chance)?))
         };
         for (id, outcome) in for_generations(&mut self.jobs, &ids, guess) {
             match outcome {

@@ -9,15 +9,10 @@ use std::marker::PhantomData;
 
 use super::bf16::{pairs, rounded};
 use super::vector::Vector;
-use crate::kernel::work::{Block, MAX_TILE};
+use crate::kernel::work::{Block, Lanes, MAX_TILE};
 
 /// The keys whose scores and values stay in the first-level cache together.
 pub(super) const CHUNK: usize = 64;
-
-/// One number for each line of a block: one vector or two.
-#[derive(Clone, Copy)]
-#[repr(align(64))]
-pub(super) struct Lanes<const W: usize>(pub(super) [f32; W]);
 
 /// `places` are the keys' offsets in the cache, in bytes. Their number is a multiple of [`MAX_TILE`].
 pub(super) trait Products<const W: usize> {
@@ -135,17 +130,19 @@ impl<const W: usize> Products<W> for InBf16<W> {
         );
     }
 
-    /// The instruction sums over pairs of keys, so those are put side by side first.
+    /// The instruction sums over pairs of keys, so those are put side by side first. It adds a pair's second product and
+    /// then its first, each rounded, so with the earlier key second it does not matter which keys are paired.
     #[inline(always)]
     unsafe fn add_values(&mut self, block: &Block, places: &[usize], weights: &[Lanes<W>], outputs: &mut [Lanes<W>]) {
         let size = outputs.len();
         let stride = outputs.len().next_multiple_of(32);
         for (pair, (places, weights)) in places.as_chunks::<2>().0.iter().zip(weights.as_chunks().0).enumerate() {
-            self.weights[pair] = paired(weights);
+            let [earlier, later] = *weights;
+            self.weights[pair] = paired(&[later, earlier]);
             for start in (0..size).step_by(32) {
                 let present = u32::MAX >> 32usize.saturating_sub(size - start);
-                let first = _mm512_maskz_loadu_epi16(present, block.values.add(places[0] + 2 * start).cast());
-                let second = _mm512_maskz_loadu_epi16(present, block.values.add(places[1] + 2 * start).cast());
+                let first = _mm512_maskz_loadu_epi16(present, block.values.add(places[1] + 2 * start).cast());
+                let second = _mm512_maskz_loadu_epi16(present, block.values.add(places[0] + 2 * start).cast());
                 let to = self.values.as_mut_ptr().add(pair * stride + start);
                 interleaved(first, second, 0).store(to);
                 interleaved(first, second, 1).store(to.add(16));

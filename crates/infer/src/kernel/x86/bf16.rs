@@ -4,7 +4,6 @@
 #![allow(unsafe_op_in_unsafe_fn)]
 
 use std::arch::x86_64::*;
-use std::ops::Range;
 
 use super::tiles::{Fetch, Tiles};
 use crate::kernel::Arithmetic;
@@ -14,6 +13,9 @@ use crate::kernel::work::Product;
 const BLOCK_BYTES: usize = Arithmetic::Bf16.block_bytes();
 /// The bytes of a panel for one pair of inputs.
 const STEP: usize = 128;
+
+/// So many pairs at a time, the compiler unrolls.
+const UNROLLED: usize = 8;
 
 pub(super) struct Bf16;
 
@@ -28,24 +30,15 @@ pub(super) unsafe fn rounded(first: __m512, second: __m512) -> __m512i {
     std::mem::transmute(_mm512_cvtne2ps_pbh(second, first))
 }
 
+/// Rounds a row's blocks, and puts them `stride` bytes apart.
 #[target_feature(enable = "avx512f,avx512bw,avx512vl,avx512bf16")]
-pub(super) unsafe fn narrow(product: &Product, tiles: Range<usize>) {
-    let inputs = product.inputs;
-    let blocks = product.inputs.div_ceil(BLOCK);
-    for rows in tiles.map(|tile| product.rows_of(tile)) {
-        let tile = product.narrowed.add(rows.start * blocks * BLOCK_BYTES);
-        for (place, row) in rows.clone().enumerate() {
-            for block in 0..blocks {
-                let present = u32::MAX >> BLOCK.saturating_sub(inputs - block * BLOCK);
-                let from = product.input.add(row * inputs + block * BLOCK);
-                let first = _mm512_maskz_loadu_ps(present as u16, from);
-                let second = _mm512_maskz_loadu_ps((present >> 16) as u16, from.wrapping_add(16));
-                _mm512_storeu_si512(
-                    tile.add((block * rows.len() + place) * BLOCK_BYTES).cast(),
-                    rounded(first, second),
-                );
-            }
-        }
+pub(super) unsafe fn narrow(values: &[f32], to: *mut u8, stride: usize) {
+    for start in (0..values.len().next_multiple_of(BLOCK)).step_by(32) {
+        let present = ((1u64 << values.len().saturating_sub(start).min(32)) - 1) as u32;
+        let from = values.as_ptr().wrapping_add(start);
+        let first = _mm512_maskz_loadu_ps(present as u16, from);
+        let second = _mm512_maskz_loadu_ps((present >> 16) as u16, from.wrapping_add(16));
+        _mm512_storeu_si512(to.add(start / BLOCK * stride + 2 * (start % BLOCK)).cast(), rounded(first, second));
     }
 }
 
@@ -71,17 +64,16 @@ impl Tiles for Bf16 {
         mut fetch: Fetch,
     ) -> [[[__m512; 2]; ROWS]; PANELS] {
         let blocks = product.inputs.div_ceil(BLOCK);
-        let input = product.narrowed.add(first_row * blocks * BLOCK_BYTES);
+        let input = product.input.add(first_row * blocks * BLOCK_BYTES);
         let mut sums = [[[_mm512_setzero_ps(); 2]; ROWS]; PANELS];
-        let lines = fetch.lines_for(BLOCK / 4 * STEP);
-        // Half a block at a time, which the compiler unrolls.
-        for half in 0..2 * blocks {
+        let lines = fetch.lines_for(UNROLLED * STEP);
+        for first_pair in (0..blocks * BLOCK / 2).step_by(UNROLLED) {
             fetch.lines(lines, weights);
-            let input = input.add(half / 2 * ROWS * BLOCK_BYTES + half % 2 * BLOCK_BYTES / 2);
-            for pair in 0..BLOCK / 4 {
+            let input = input.add(2 * first_pair / BLOCK * ROWS * BLOCK_BYTES + 4 * first_pair % BLOCK_BYTES);
+            for pair in 0..UNROLLED {
                 let mut loaded = [[_mm512_setzero_si512(); 2]; PANELS];
                 for (loaded, panel) in loaded.iter_mut().zip(weights) {
-                    *loaded = panel.add((half * BLOCK / 4 + pair) * STEP).cast::<[__m512i; 2]>().read_unaligned();
+                    *loaded = panel.add((first_pair + pair) * STEP).cast::<[__m512i; 2]>().read_unaligned();
                 }
                 for row in 0..ROWS {
                     let value = pairs(_mm512_set1_epi32(*input.add(row * BLOCK_BYTES + 4 * pair).cast()));

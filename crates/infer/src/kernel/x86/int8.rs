@@ -4,12 +4,12 @@
 #![allow(unsafe_op_in_unsafe_fn)]
 
 use std::arch::x86_64::*;
-use std::ops::Range;
 
 use super::tiles::{Fetch, Tiles};
 use super::vector::Vector;
 use crate::kernel::Arithmetic;
 use crate::kernel::isa::BLOCK;
+use crate::kernel::math::spread;
 use crate::kernel::packing::offset;
 use crate::kernel::work::Product;
 
@@ -25,47 +25,51 @@ struct Block {
 
 const _: () = assert!(size_of::<Block>() == Arithmetic::Int8Avx2.block_bytes());
 
+/// Quantises a row's blocks, and puts them `stride` bytes apart.
 #[target_feature(enable = "avx2,fma")]
-pub(super) unsafe fn narrow(product: &Product, tiles: Range<usize>, arithmetic: Arithmetic) {
-    let inputs = product.inputs;
-    let blocks = product.inputs.div_ceil(BLOCK);
-    for rows in tiles.map(|tile| product.rows_of(tile)) {
-        let tile = product.narrowed.cast::<Block>().add(rows.start * blocks);
-        for (place, row) in rows.clone().enumerate() {
-            let (whole, rest) = std::slice::from_raw_parts(product.input.add(row * inputs), inputs).as_chunks();
-            let mut last = [0.0; BLOCK];
-            last[..rest.len()].copy_from_slice(rest);
-            for block in 0..blocks {
-                *tile.add(block * rows.len() + place) =
-                    quantised(whole.get(block).unwrap_or(&last), offset(arithmetic));
-            }
-        }
+pub(super) unsafe fn narrow(values: &[f32], to: *mut u8, stride: usize, arithmetic: Arithmetic) {
+    let (whole, rest) = values.as_chunks();
+    for (index, block) in whole.iter().enumerate() {
+        *to.add(index * stride).cast() = quantised(block, offset(arithmetic));
+    }
+    if !rest.is_empty() {
+        let mut last = [0.0; BLOCK];
+        last[..rest.len()].copy_from_slice(rest);
+        *to.add(whole.len() * stride).cast() = quantised(&last, offset(arithmetic));
     }
 }
 
 #[inline]
 #[target_feature(enable = "avx2,fma")]
 unsafe fn quantised(values: &[f32; BLOCK], offset: i64) -> Block {
-    let values = [0, 8, 16, 24].map(|at| _mm256_loadu_ps(values.as_ptr().add(at)));
+    let mut values = *values;
+    spread(&mut values);
+    let values = std::mem::transmute::<[f32; BLOCK], [__m256; BLOCK / 8]>(values);
     // Without their signs, the bits of floats order as the floats do, and a NaN is the largest.
-    let sizes = values.map(|value| _mm256_and_si256(_mm256_castps_si256(value), _mm256_set1_epi32(i32::MAX)));
+    let mut sizes = _mm256_setzero_si256();
+    for value in values {
+        sizes = _mm256_max_epi32(sizes, _mm256_and_si256(_mm256_castps_si256(value), _mm256_set1_epi32(i32::MAX)));
+    }
     let largest = f32::from_bits(across(sizes, |a, b| _mm256_max_epi32(a, b)) as u32);
     let inverse = _mm256_set1_ps(127.0 / largest.max(1e-30));
-    let whole = values.map(|value| _mm256_cvtps_epi32(_mm256_mul_ps(value, inverse)));
-    let packed = _mm256_packs_epi16(_mm256_packs_epi32(whole[0], whole[1]), _mm256_packs_epi32(whole[2], whole[3]));
-    // Packing works within each half of a vector.
-    let bytes = _mm256_permutevar8x32_epi32(packed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
-    Block {
-        bytes: std::mem::transmute::<__m256i, [i32; 8]>(bytes),
-        scale: largest / 127.0,
-        start: across(whole, |a, b| _mm256_add_epi32(a, b)).wrapping_mul(-offset as i32),
+    let mut bytes = [0; BLOCK / 4];
+    let mut sums = _mm256_setzero_si256();
+    for (values, bytes) in values.as_chunks::<4>().0.iter().zip(bytes.as_chunks_mut::<8>().0) {
+        let whole = |at: usize| _mm256_cvtps_epi32(_mm256_mul_ps(values[at], inverse));
+        let [a, b, c, d] = [whole(0), whole(1), whole(2), whole(3)];
+        sums = _mm256_add_epi32(sums, _mm256_add_epi32(_mm256_add_epi32(a, b), _mm256_add_epi32(c, d)));
+        let packed = _mm256_packs_epi16(_mm256_packs_epi32(a, b), _mm256_packs_epi32(c, d));
+        // Packing works within each half of a vector.
+        let ordered = _mm256_permutevar8x32_epi32(packed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+        _mm256_storeu_si256(bytes.as_mut_ptr().cast(), ordered);
     }
+    let start = across(sums, |a, b| _mm256_add_epi32(a, b)).wrapping_mul(-offset as i32);
+    Block { bytes, scale: largest / 127.0, start }
 }
 
-/// Joins all the words of four vectors.
+/// Joins all the words of a vector.
 #[inline(always)]
-unsafe fn across([a, b, c, d]: [__m256i; 4], join: impl Fn(__m256i, __m256i) -> __m256i) -> i32 {
-    let eight = join(join(a, b), join(c, d));
+unsafe fn across(eight: __m256i, join: impl Fn(__m256i, __m256i) -> __m256i) -> i32 {
     let four = join(eight, _mm256_permute2x128_si256::<1>(eight, eight));
     let two = join(four, _mm256_shuffle_epi32::<0b1110>(four));
     _mm256_cvtsi256_si32(join(two, _mm256_shuffle_epi32::<1>(two)))
@@ -149,7 +153,7 @@ impl<B: Bytes> Tiles for B {
     ) -> [[[B::Floats; 2]; ROWS]; PANELS] {
         let blocks = product.inputs.div_ceil(BLOCK);
         let vector = size_of::<B::Words>();
-        let input = product.narrowed.cast::<Block>().add(first_row * blocks).cast::<[Block; ROWS]>();
+        let input = product.input.cast::<Block>().add(first_row * blocks).cast::<[Block; ROWS]>();
         let mut sums = [[[B::Floats::splat(0.0); 2]; ROWS]; PANELS];
         let lines = fetch.lines_for((1 + BLOCK / 2) * vector);
         for block in 0..blocks {

@@ -23,14 +23,26 @@ use self::int8::{Avx2, Bytes, Vnni256, Vnni512};
 use self::tiles::{Tiles, cover};
 use self::vector::Vector;
 use self::widening::{BF16, F16, F32, Widening};
+use super::isa::BLOCK;
 use super::work::Product;
 use super::{Arithmetic, Isa};
 
-/// Fills these tiles of the product's narrowed input.
-pub(super) unsafe fn narrow(arithmetic: Arithmetic, product: &Product, tiles: Range<usize>) {
+/// Puts one row of a tile into the product's input.
+pub(super) unsafe fn narrow(
+    arithmetic: Arithmetic,
+    product: &Product,
+    tile: &Range<usize>,
+    row: usize,
+    values: &[f32],
+) {
+    let block_bytes = arithmetic.block_bytes();
+    let first = product.input.add((tile.start * values.len().div_ceil(BLOCK) + row - tile.start) * block_bytes);
     match arithmetic {
-        Arithmetic::Bf16 => bf16::narrow(product, tiles),
-        _ => int8::narrow(product, tiles, arithmetic),
+        Arithmetic::F32(_) => {
+            product.input.cast::<f32>().add(row * values.len()).copy_from(values.as_ptr(), values.len())
+        }
+        Arithmetic::Bf16 => bf16::narrow(values, first, tile.len() * block_bytes),
+        _ => int8::narrow(values, first, tile.len() * block_bytes, arithmetic),
     }
 }
 

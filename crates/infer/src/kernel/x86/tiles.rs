@@ -7,7 +7,9 @@ use std::arch::x86_64::*;
 use std::ops::Range;
 
 use super::vector::Vector;
-use crate::kernel::work::Product;
+use crate::families::Gate;
+use crate::kernel::rows::let_through;
+use crate::kernel::work::{Ending, Product};
 
 /// The places from which a lone row reads weights at once. One stream leaves a fifth of the memory's speed unused.
 const STREAMS: usize = 3;
@@ -105,8 +107,36 @@ unsafe fn tile<T: Tiles, const ROWS: usize, const PANELS: usize>(
         || {
             let sums = T::sums::<ROWS, PANELS>(product, first_row, weights, fetch);
             for (panel, sums) in panels.iter().zip(&sums) {
+                if let Ending::Gate(gate) = product.ending {
+                    store_gated(product, gate, first_row, *panel, &{ *sums });
+                    continue;
+                }
                 for (row, sums) in sums.iter().enumerate() {
                     store(product, first_row + row, panel * 2 * T::Floats::LANES, *sums);
+                }
+            }
+        },
+    );
+}
+
+/// Stores what a panel's gates let through. It is compiled once, and not into each tile.
+#[inline(never)]
+unsafe fn store_gated<V: Vector>(product: &Product, gate: Gate, first_row: usize, panel: usize, sums: &[[V; 2]]) {
+    V::compiled(
+        #[inline(always)]
+        || {
+            let column = panel * V::LANES;
+            let width = product.outputs - column;
+            for (sums, row) in sums.iter().zip(first_row..) {
+                let [mut gates, mut ups, mut results] = [[0.0; 16]; 3];
+                sums[0].store(gates.as_mut_ptr());
+                sums[1].store(ups.as_mut_ptr());
+                let_through(gate, &gates, &ups, &mut results[..V::LANES]);
+                let output = product.output.add(row * product.outputs + column);
+                if width >= V::LANES {
+                    V::load(results.as_ptr()).store(output);
+                } else {
+                    store_edge(&{ results }[..width], output, false);
                 }
             }
         },
@@ -116,7 +146,8 @@ unsafe fn tile<T: Tiles, const ROWS: usize, const PANELS: usize>(
 /// Stores or adds a panel's sums for one row.
 #[inline(always)]
 unsafe fn store<V: Vector>(product: &Product, row: usize, column: usize, sums: [V; 2]) {
-    let &Product { outputs, accumulate, .. } = product;
+    let outputs = product.outputs;
+    let accumulate = matches!(product.ending, Ending::Add);
     let output = product.output.add(row * outputs + column);
     let width = outputs - column;
     if width >= 2 * V::LANES {

@@ -54,7 +54,7 @@ impl<V: Vector, const KIND: u8> Tiles for Widening<V, KIND> {
         mut fetch: Fetch,
     ) -> [[[V; 2]; ROWS]; PANELS] {
         let inputs = product.inputs;
-        let input = product.input.add(first_row * inputs);
+        let input = product.input.cast::<f32>().add(first_row * inputs);
         let mut sums = [[[V::splat(0.0); 2]; ROWS]; PANELS];
         let lines = fetch.lines_for(RUN * Self::STEP);
         for start in (0..inputs).step_by(RUN) {
