@@ -16,6 +16,7 @@ import blocks
 import branchwise as bw
 import engines
 import features
+from engine_sides import WORKLOADS
 from harness import BRANCHWISE, HERE, ROOT, Row, bench, call, in_turns, print_rows, script
 
 
@@ -61,7 +62,7 @@ class Comparison:
         return engines.compare(self.rounds)
 
     def large(self) -> Iterator[Row]:
-        for row in engines.compare(self.rounds, engines.LARGE_MODEL, engines.WORKLOADS, ["int8"], one_setting=True):
+        for row in engines.compare(self.rounds, engines.LARGE_MODEL, WORKLOADS, ["int8"], one_setting=True):
             yield row._replace(work=f"{engines.LARGE_MODEL}, {row.work}")
 
     def features(self) -> Iterator[Row]:
@@ -91,9 +92,8 @@ class Comparison:
     def drafting(self) -> Iterator[Row]:
         def rates(*flags: str) -> dict[str, float]:
             results = bench("world-model", "decode-1", "decode-32", "--device", "cpu", "--repeats", 1, *flags)
-            return {work: result["tokens_per_second"] for work, result in results["workloads"].items()} | sampled(
-                *flags
-            )
+            figures = {work: result["tokens_per_second"] for work, result in results["workloads"].items()}
+            return figures | sampled(*flags)
 
         def sampled(*flags: str) -> dict[str, float]:
             figures = {}

@@ -57,7 +57,9 @@ class Side:
     def __init__(self, name: str, settings: list[Setting], works: list[str]) -> None:
         self.name, self.settings = name, settings
         self.rates: dict[str, dict[str, list[float]]] = {
-            work: names for work in works if (names := {each.name: [] for each in settings if work in each.works})
+            work: {setting.name: [] for setting in settings if work in setting.works}
+            for work in works
+            if any(work in setting.works for setting in settings)
         }
         self.counts: set[tuple[str, float, float]] = set()
 

@@ -50,9 +50,8 @@ def planning(folder: Path, scale: int) -> Ways:
     pairs = [f"{places[at]} {places[at + 1]}" for at in range(len(places) - 1)]
     facts = " ".join(f"(next {pair})" for pair in pairs)
     domain.write_text(LINE)
-    problem.write_text(
-        f"(define (problem p) (:domain line) (:objects {' '.join(places)}) (:init (at p0) {facts}) (:goal (at {places[-1]})))"
-    )
+    parts = f"(:objects {' '.join(places)}) (:init (at p0) {facts}) (:goal (at {places[-1]}))"
+    problem.write_text(f"(define (problem p) (:domain line) {parts})")
     plan.write_text("".join(f"(go {pair})\n" for pair in pairs))
     yield "plan", "command", command("plan", domain, problem, "--model", "none")
     yield "plan", "Python", lambda: bw.pddl.plan(domain, problem)

@@ -192,7 +192,7 @@ mod tests {
         if !arithmetic.is_int8() {
             return rows;
         }
-        let sign = |at: i64| if (at / 8 & at % 8).count_ones().is_multiple_of(2) { 1.0 } else { -1.0 };
+        let sign = |at: i64| if ((at / 8) & (at % 8)).count_ones().is_multiple_of(2) { 1.0 } else { -1.0 };
         let hadamard = Tensor::from_slice(&Vec::from_iter((0..64).map(sign))).view([8, 8]);
         let (count, width) = rows.size2().unwrap();
         let padded = rows.constant_pad_nd([0, (-width).rem_euclid(BLOCK as i64)]);

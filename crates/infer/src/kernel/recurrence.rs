@@ -63,8 +63,8 @@ impl DeltaRule<'_> {
         }
         let states = Shared(float_data(states, kept_states, heads * size)?);
         let output = Shared(float_data(output, rows, heads * value_size)?);
-        // SAFETY: `float_data` vouches for the sizes, and these are only read.
         let read = |tensor, rows, width| {
+            // SAFETY: `float_data` vouches for the sizes, and these are only read.
             float_data(tensor, rows, width).map(|data| unsafe { Shared(data).read(0, rows * width) })
         };
         let (pool, weights) = (read(pool, places, width)?, read(self.convolution, convolution as usize, channels)?);

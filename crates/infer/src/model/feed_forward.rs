@@ -15,7 +15,7 @@ pub(super) struct Mlp {
 }
 
 pub(super) enum FeedForward {
-    Dense(Mlp),
+    Dense(Box<Mlp>),
     Experts(Box<Experts>),
 }
 

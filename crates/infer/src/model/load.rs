@@ -167,7 +167,7 @@ impl Loader<'_> {
             },
             feed_forward: match feed_forward.experts {
                 Some(experts) => FeedForward::Experts(self.experts(feed_forward, experts, &mlp)?.into()),
-                None => FeedForward::Dense(self.mlp(feed_forward, &mlp)?),
+                None => FeedForward::Dense(Box::new(self.mlp(feed_forward, &mlp)?)),
             },
             mixer_norms: norms(spec.mixer_norms)?,
             feed_forward_norms: norms(spec.feed_forward_norms)?,
