@@ -90,7 +90,7 @@ def test_every_output_says_that_the_data_is_a_sample(task, command, tmp_path):
     with MockServer("vllm") as server:
         arm = '[[arm]]\nalgorithm = "greedy"\nreply_tokens = 4\ndepth = 1'
         (tmp_path / "e.toml").write_text(f'model.url = "{server.url}"\n{keys}\n{arm}')
-        assert "bundled sample" in command("run", "e.toml", "--dry-run").stderr
+        assert "bundled sample" in command("run", "e.toml", "--dry-run").stdout
         assert "bundled sample" in command("run", "e.toml", "--out", "out").stdout
     run = bw.load_run(tmp_path / "out")
     assert [record["sample"] for record in (run.info, run.summary, run.rows[0])] == [True] * 3
