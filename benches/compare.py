@@ -91,7 +91,7 @@ class Comparison:
 
     def drafting(self) -> Iterator[Row]:
         def rates(*flags: str) -> dict[str, float]:
-            results = bench("world-model", "decode-1", "decode-32", "--device", "cpu", "--repeats", 1, *flags)
+            results = bench("world-model", "--device", "cpu", "--repeats", 1, *flags)
             figures = {work: result["tokens_per_second"] for work, result in results["workloads"].items()}
             return figures | sampled(*flags)
 
