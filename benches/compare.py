@@ -62,7 +62,7 @@ class Comparison:
         return engines.compare(self.rounds)
 
     def large(self) -> Iterator[Row]:
-        for row in engines.compare(self.rounds, engines.LARGE_MODEL, WORKLOADS, ["int8"], one_setting=True):
+        for row in engines.compare(self.rounds, engines.LARGE_MODEL, WORKLOADS, ["int8"]):
             yield row._replace(work=f"{engines.LARGE_MODEL}, {row.work}")
 
     def features(self) -> Iterator[Row]:
@@ -92,11 +92,7 @@ class Comparison:
     def drafting(self) -> Iterator[Row]:
         def rates(*flags: str) -> dict[str, float]:
             results = bench("world-model", "--device", "cpu", "--repeats", 1, *flags)
-            figures = {work: result["tokens_per_second"] for work, result in results["workloads"].items()}
-            return figures | sampled(*flags)
-
-        def sampled(*flags: str) -> dict[str, float]:
-            figures = {}
+            figures = {"world-model": results["workloads"]["world-model"]["tokens_per_second"]}
             with bw.Engine(engines.SMALL_MODEL, device="cpu", drafting=not flags) as engine:
                 for count in (1, 8):
                     start = time.perf_counter()
