@@ -18,6 +18,7 @@ import torch
 from branchwise._export.outcomes import Outcomes
 from branchwise._export.steps import steps_of
 from branchwise._learn.lessons import Lesson, lessons_of, value_targets
+from branchwise._learn.settings import Settings
 from branchwise._learn.student import Student, load_base
 
 PACK_TOKENS = 2048
@@ -30,12 +31,13 @@ def search(options: argparse.Namespace) -> tuple[list[list[Lesson]], dict[str, A
         "task": {"kind": "pddl", "generate": {"count": options.trees, "steps": 4}},
         "arm": [{"algorithm": "mcts", "iterations": 50, "depth": 4, "reward": {"self_evaluation": 0}}],
     }
+    settings = Settings.model_validate({"train": {}, "paths": 1})
     with tempfile.TemporaryDirectory() as folder:
         run, trees = bw.run(experiment, out=folder), []
         for tree in sorted(run.trees(), key=lambda tree: tree.problem):
             outcomes = Outcomes(tree)
             values = value_targets(outcomes, "mean", 1.0)
-            trees.append(lessons_of(outcomes, steps_of(tree), values, paths=1, keep_known=1, rng=random.Random(0)))
+            trees.append(lessons_of(outcomes, steps_of(tree), values, settings, random.Random(0)))
     return trees, run.info["models"]["model"]
 
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use branchwise_search::Settings;
-use branchwise_task::StoredReply;
+use branchwise_task::{Hindsight, StoredReply};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 
@@ -13,6 +13,8 @@ use crate::loaded::BuiltIn;
 use crate::model::Model;
 use crate::registry::registry;
 use crate::{nodes, problem};
+
+type Route = Vec<Vec<bool>>;
 
 #[pymethods]
 impl BuiltIn {
@@ -29,6 +31,18 @@ impl BuiltIn {
 
     fn identity(&self, index: usize) -> Option<String> {
         self.task.identity(index)
+    }
+
+    fn size(&self, index: usize) -> Option<usize> {
+        self.task.size(index)
+    }
+
+    /// The fields of a [`Hindsight`].
+    fn hindsight(&self, py: Python<'_>, index: usize, plan: Vec<String>) -> PyResult<Option<(Self, bool, Route)>> {
+        let found = py.detach(|| self.task.hindsight(index, &plan)).map_err(raise)?;
+        Ok(found.map(|Hindsight { task, is_relabelled, route }| {
+            (Self { task, keys: self.keys.clone(), base: self.base.clone() }, is_relabelled, route)
+        }))
     }
 
     /// The future gets a [`Finished`](nodes::Finished).

@@ -2,8 +2,9 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use branchwise_lm::{Completion, Cost, Model, Prompt, Sampling};
+use branchwise_lm::{Completion, Continuation, Cost, Model, Prompt, Sampling};
 use branchwise_task::Attempt;
+use branchwise_task::rewards::Likelihood;
 use serde_json::json;
 
 use crate::budget::Budget;
@@ -62,6 +63,22 @@ impl Asker<'_> {
             Ok(completions.iter().map(|reply| (kept(reply), reply.mean_logprob().max(-100.0))).collect())
         })
         .await
+    }
+
+    /// The log-probability of each continuation, given that it is one of them.
+    pub(crate) async fn choose(
+        &self,
+        model: &Model,
+        turn: &str,
+        prompt: Prompt,
+        texts: Vec<String>,
+    ) -> Result<Vec<f64>> {
+        let scoring = async {
+            let continuations = texts.into_iter().map(Continuation::Text).collect();
+            let logprobs = Likelihood::Normalised.of(model, prompt, None, continuations).await?;
+            Ok(logprobs.into_iter().map(|logprob| (String::new(), logprob.max(f64::MIN))).collect())
+        };
+        Ok(self.once(turn, scoring).await?.into_iter().map(|(_, logprob)| logprob).collect())
     }
 
     /// The number that `rating` gets from a model.

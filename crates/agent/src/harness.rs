@@ -32,6 +32,8 @@ pub(crate) struct Harness {
     pub(crate) models: BTreeMap<String, Model>,
     /// In an experiment, all searches of a run count on this one.
     pub(crate) shared_account: Option<Arc<Account>>,
+    /// The only calls that are offered, one for each step.
+    pub(crate) guide: Option<Vec<ToolCall>>,
     pub(crate) journal: Journal,
     pub(crate) supervisor: Option<Arc<dyn Supervisor>>,
     pub(crate) memories: Vec<String>,
@@ -79,6 +81,7 @@ impl Harness {
             stage,
             models: BTreeMap::new(),
             shared_account: None,
+            guide: None,
             journal: Journal::default(),
             supervisor: None,
             memories: Vec::new(),

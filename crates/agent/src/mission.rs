@@ -18,7 +18,7 @@ use crate::record::record;
 use crate::stage::Stage;
 use crate::state::{Fate, are_alike};
 use crate::work::work;
-use crate::{AgentSettings, Environment, Judging, Result, State, Strategy, ToolCall, bad_input};
+use crate::{AgentSettings, CallFormat, Environment, Judging, Result, State, Strategy, ToolCall, bad_input};
 
 /// Those of the [`AgentSettings`] that an arm can set. The budgets of tokens and time are its search's.
 #[rustfmt::skip]
@@ -33,9 +33,9 @@ pub const PRESETS: Presets = Presets { key: "strategy", read: preset };
 
 fn preset(keys: &Table) -> task::Result<Preset> {
     let mut keys = keys.clone();
-    keys.retain(|key, _| ["strategy", "max_steps", "reflections"].contains(&key.as_str()));
-    let AgentSettings { strategy, max_steps, reflections, .. } = parse_table(&keys, &[])?;
-    Ok(strategy.preset(max_steps, max_steps, reflections))
+    keys.retain(|key, _| ["strategy", "max_steps", "reflections", "calls"].contains(&key.as_str()));
+    let settings: AgentSettings = parse_table(&keys, &[])?;
+    Ok(settings.preset(settings.strategy, settings.max_steps))
 }
 
 /// A known solution.
@@ -53,6 +53,8 @@ pub struct Reference {
 enum Solution {
     #[default]
     Model,
+    /// The reference's calls are made, and the model scores each, which gives prompts to train on.
+    Taught,
     Reference,
     Empty,
 }
@@ -91,6 +93,15 @@ impl AgentArm {
                 needs.fixes.push(Fix::Conversations);
                 needs.fixes.extend((!search.algorithm.traits().is_greedy).then_some(Fix::Choosing));
             }
+            Solution::Taught if settings.calls != CallFormat::Listed || settings.is_uniform() => {
+                return Err(
+                    bad_input("the solution `taught` needs a model as its policy, and calls = \"listed\"").into()
+                );
+            }
+            Solution::Taught => {
+                needs.models = settings.models()?;
+                needs.given.push("the reference solution".into());
+            }
             Solution::Reference => needs.given.push("the reference solution".into()),
             Solution::Empty => {}
         }
@@ -106,11 +117,17 @@ impl AgentArm {
     ) -> Result<Mission> {
         let script = match self.solution {
             Solution::Model => None,
-            Solution::Reference => Some(reference.await?),
+            Solution::Taught | Solution::Reference => Some(reference.await?),
             Solution::Empty => Some(Reference::default()),
         };
         let settings = AgentSettings { goal, ..self.settings.clone() };
-        Ok(Mission { settings, environment, script, done: OnceLock::new() })
+        Ok(Mission {
+            settings,
+            environment,
+            script,
+            is_taught: self.solution == Solution::Taught,
+            done: OnceLock::new(),
+        })
     }
 
     /// Whether two of an agent's answers vote together.
@@ -149,6 +166,8 @@ pub struct Mission {
     environment: Arc<dyn Environment>,
     /// What is done in place of asking a model.
     script: Option<Reference>,
+    /// Whether the model is led along that script.
+    is_taught: bool,
     done: OnceLock<Done>,
 }
 
@@ -175,8 +194,9 @@ impl Mission {
 
         let mut counts = Counts::new();
         let state = match &self.script {
-            Some(script) => follow(&harness, script).await?,
-            None => {
+            Some(script) if !self.is_taught => follow(&harness, script).await?,
+            script => {
+                harness.guide = script.as_ref().map(|script| script.calls.clone());
                 let (outcome, state) = work(&harness).await?;
                 counts.insert("steps".into(), outcome.steps as u64);
                 counts.insert("steps_refused".into(), outcome.refused as u64);

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use branchwise_search::{Algorithm, Settings};
 use branchwise_task::rewards::Judge;
-use branchwise_task::{MAIN_MODEL, UNIFORM};
+use branchwise_task::{MAIN_MODEL, Preset, UNIFORM};
 use serde::{Deserialize, Serialize};
 
 use crate::{Result, Strategy, bad_input};
@@ -22,6 +22,8 @@ pub enum CallFormat {
     Json,
     /// In its own format.
     Native,
+    /// It writes none, and scores each that the environment lists.
+    Listed,
 }
 
 /// Who rates states and answers, where no verifier measures progress.
@@ -209,7 +211,7 @@ impl AgentSettings {
             self.workers.insert("worker".into(), Worker::default());
         }
         self.check()?;
-        if self.is_uniform() {
+        if self.is_uniform() || self.calls == CallFormat::Listed {
             self.reflections = 0;
         }
         Ok(self)
@@ -236,6 +238,8 @@ impl AgentSettings {
             "an agent's search cannot have a lookahead: its calls are real steps, and not predictions of them"
         } else if self.is_uniform() && needs_words {
             "a uniform policy only draws among listed calls, so it cannot plan, give tasks or judge"
+        } else if self.calls == CallFormat::Listed && needs_words {
+            "with listed calls the model only scores them, so it cannot plan, give tasks or judge"
         } else {
             return Ok(());
         };
@@ -257,9 +261,18 @@ impl AgentSettings {
         Ok(names)
     }
 
+    pub(crate) fn preset(&self, strategy: Strategy, steps: usize) -> Preset {
+        let preset = strategy.preset(steps, self.max_steps, self.reflections);
+        if strategy == Strategy::Tree && self.calls == CallFormat::Listed {
+            // All of a state's calls are known at once, with their priors.
+            return Preset { algorithm: "best_first", samples: None, widening: None, parallel_leaves: None, ..preset };
+        }
+        preset
+    }
+
     /// A strategy's own search, when this many steps are left.
     pub(crate) fn search_of(&self, strategy: Strategy, steps: usize) -> Result<Settings> {
-        let preset = strategy.preset(steps, self.max_steps, self.reflections);
+        let preset = self.preset(strategy, steps);
         Ok(Settings::read(Algorithm::named(preset.algorithm)?, &preset.keys())?)
     }
 }

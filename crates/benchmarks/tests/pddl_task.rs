@@ -167,3 +167,35 @@ fn generated_problems_have_exactly_the_length_asked_for() {
         assert_eq!(futures::executor::block_on(solver.solve(problem, &attempt)).unwrap().solved, depth == 6);
     }
 }
+
+#[test]
+fn the_local_view_shows_the_policy_no_name_and_keeps_what_it_showed() {
+    let task = load(files(EFFECT).path(), json!({"view": "local"})).unwrap();
+    let (report, prompts) = solve(&task, "mcts", json!({}));
+    assert!(report.solved);
+    assert!(prompts.iter().all(|prompt| ["home", "hill", "bog", "town"].iter().all(|name| !prompt.contains(name))));
+    let shown: Vec<_> = report.tree.nodes[1..].iter().map(|node| &node.notes["local_facts"]).collect();
+    assert_eq!(prompts, Vec::from_iter(shown.iter().map(|facts| format!("Text({:?})", format!("{facts}\nVerdict:")))));
+}
+
+#[test]
+fn a_failed_path_is_a_short_solution_of_the_part_that_it_reached() {
+    let folder = tempfile::tempdir().unwrap();
+    let start = "(handempty) (ontable a) (ontable b) (ontable c) (clear a) (clear b) (clear c)";
+    let text = format!("(define (problem p) (:objects a b c) (:init {start}) (:goal (and (on a b) (on b c))))");
+    std::fs::write(folder.path().join("p.pddl"), text).unwrap();
+    let keys = json!({"problems": "p.pddl"});
+    let task = branchwise_tasks::registry().load("pddl", keys.as_object().unwrap(), folder.path()).unwrap();
+    let in_hindsight = |path: &str| task.hindsight(0, &Vec::from_iter(path.split(", ").map(str::to_owned)));
+
+    let wandering = "(pick-up a), (stack a c), (unstack a c), (stack a b), (pick-up c)";
+    let part = in_hindsight(wandering).unwrap().unwrap();
+    assert!(part.is_relabelled);
+    assert_eq!(part.route, [[true, false, false], [false, true, false]]);
+    assert_eq!(solve(&part.task, "mcts", json!({"policy": "uniform"})).0.tree.statement.unwrap(), "Goal: red on blue");
+
+    let whole = in_hindsight("(pick-up b), (stack b c), (pick-up a), (stack a b)").unwrap().unwrap();
+    assert_eq!((whole.is_relabelled, whole.route.len()), (false, 4));
+    assert!(in_hindsight("(pick-up c), (stack c a)").unwrap().is_none());
+    assert!(in_hindsight("(stack a b)").err().unwrap().to_string().contains("(stack a b) does not apply"));
+}

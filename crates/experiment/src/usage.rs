@@ -12,7 +12,7 @@ use crate::{ArmPreview, Experiment, Result, at};
 /// In an adapter's folder.
 const FILE: &str = "trained_for.json";
 /// The keys that shape what a model is shown and what it writes.
-const TASK_KEYS: [&str; 4] = ["shots", "chat", "system", "template"];
+const TASK_KEYS: [&str; 5] = ["shots", "view", "chat", "system", "template"];
 const ARM_KEYS: [&str; 2] = ["method", "calls"];
 
 impl Experiment {
@@ -27,7 +27,10 @@ impl Experiment {
             keys.iter().filter_map(|&key| Some((key.to_owned(), table.get(key)?.clone()))).collect()
         };
         let mut acting = some_of(&arm.resolved, &ARM_KEYS);
-        if let Some(strategy) = arm.resolved.get("strategy") {
+        let scores_calls = arm.resolved.get("calls").is_some_and(|calls| calls == "listed");
+        if let Some(strategy) = arm.resolved.get("strategy")
+            && !scores_calls
+        {
             // These show the model the same prompts, and differ only in what they do with its replies.
             let is_react = strategy.is_null() || ["react", "tree", "reflexion"].iter().any(|name| strategy == name);
             acting.insert("strategy".into(), if is_react { json!("react") } else { strategy.clone() });

@@ -15,19 +15,24 @@
 
 mod derive;
 mod facts;
+mod goal;
 mod invent;
+mod local;
 mod matching;
 mod model;
 mod parse;
 mod relaxed;
 mod shape;
+mod shorten;
 mod signature;
 mod simulate;
 mod validate;
 
 pub use facts::{Fact, State};
+pub use local::LocalFacts;
 pub use model::{Domain, GroundAction, Problem};
 pub use parse::plan::{PlanStep, parse_plan};
+pub use shorten::Decision;
 pub use validate::{Invalid, Valid};
 pub use {relaxed::Estimate, relaxed::Relaxation, signature::Signature};
 

@@ -161,6 +161,11 @@ impl Problem {
         &self.domain
     }
 
+    /// How many objects it has, the domain's constants included.
+    pub fn object_count(&self) -> usize {
+        self.objects.names.len()
+    }
+
     /// The changeable facts that hold at the start.
     pub fn initial(&self) -> &State {
         &self.initial

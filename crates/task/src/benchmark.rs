@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use branchwise_search::Settings;
 
-use crate::{Attempt, Counts, Grade, Graded, Needs, NodeRecord, Result, Searchable, Searched, Table, Way};
+use crate::{Attempt, Counts, Error, Grade, Graded, Needs, NodeRecord, Result, Searchable, Searched, Table, Way};
 
 /// A set of problems. The function that loads it is given to [`Registry::with`](crate::Registry::with).
 #[async_trait]
@@ -19,6 +19,19 @@ pub trait Benchmark: Send + Sync + 'static {
     /// What a problem shares with those that are the same but for names, so that none is both trained and tested on.
     fn identity(&self, _index: usize) -> Option<String> {
         None
+    }
+
+    /// How large a problem is, in any unit, so that learning can begin with the small ones.
+    fn size(&self, _index: usize) -> Option<usize> {
+        None
+    }
+
+    /// A problem that a path solves, to learn from, if there is one. The path is given as a row's plan is.
+    fn hindsight(&self, _index: usize, _plan: &[String]) -> Result<Option<Hindsight<Self>>>
+    where
+        Self: Sized,
+    {
+        Err(Error::Input("this task cannot pose a problem that a given path solves".into()))
     }
 
     /// Reads those of an arm's keys that are not the search's.
@@ -95,6 +108,16 @@ pub trait Benchmark: Send + Sync + 'static {
     fn difficulty(&self, _count: usize) -> Option<(&'static str, Vec<f64>)> {
         None
     }
+}
+
+/// What a path turned out to be good for.
+pub struct Hindsight<T> {
+    /// A task of one problem.
+    pub task: T,
+    /// Whether that has another goal than the one that was searched for.
+    pub is_relabelled: bool,
+    /// For each step of its solution, which of the listed actions are good. The first of those is taken.
+    pub route: Vec<Vec<bool>>,
 }
 
 /// A finished path as a run keeps it.

@@ -24,7 +24,7 @@ pub mod template;
 
 pub use async_trait::async_trait;
 pub use attempt::{Attempt, check_value, stop_for, verifier_among};
-pub use benchmark::{Benchmark, Mark, StoredReply};
+pub use benchmark::{Benchmark, Hindsight, Mark, StoredReply};
 pub use branchwise_input::{Error as InputError, Record, Table, locate, parse_table, read_records, read_text};
 pub use error::{Error, Result};
 pub use fixes::Fix;

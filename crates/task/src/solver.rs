@@ -5,8 +5,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use branchwise_search::{Aggregate, NodeId, Settings};
 
-use crate::{Attempt, Benchmark, Graded, Grades, Mark, Needs, NodeRecord, Result, Searchable, StoredReply};
-use crate::{Table, TreeRecord, Way, check_without_answers};
+use crate::{Attempt, Benchmark, Graded, Grades, Hindsight, Mark, Needs, NodeRecord, Result, Searchable};
+use crate::{StoredReply, Table, TreeRecord, Way, check_without_answers};
 
 /// A loaded benchmark of any type.
 #[derive(Clone)]
@@ -66,6 +66,16 @@ impl Task {
     /// See [`Benchmark::identity`]. Letter case and spacing do not count.
     pub fn identity(&self, index: usize) -> Option<String> {
         Some(self.benchmark.any_identity(self.indices[index])?.to_lowercase().split_whitespace().collect())
+    }
+
+    /// See [`Benchmark::size`].
+    pub fn size(&self, index: usize) -> Option<usize> {
+        self.benchmark.any_size(self.indices[index])
+    }
+
+    /// See [`Benchmark::hindsight`].
+    pub fn hindsight(&self, index: usize, plan: &[String]) -> Result<Option<Hindsight<Self>>> {
+        self.benchmark.any_hindsight(self.indices[index], plan)
     }
 
     /// See [`Benchmark::arm`].
@@ -133,6 +143,8 @@ impl Arm {
 trait AnyBenchmark: Send + Sync {
     fn any_names(&self) -> Vec<String>;
     fn any_identity(&self, index: usize) -> Option<String>;
+    fn any_size(&self, index: usize) -> Option<usize>;
+    fn any_hindsight(&self, index: usize, plan: &[String]) -> Result<Option<Hindsight<Task>>>;
     fn any_arm(self: Arc<Self>, keys: &Table, settings: &Settings) -> Result<(Arc<dyn Solver>, Needs)>;
     fn any_prompts(&self) -> Vec<(String, String)>;
     fn any_difficulty(&self, count: usize) -> Option<(&'static str, Vec<f64>)>;
@@ -145,6 +157,15 @@ impl<B: Benchmark> AnyBenchmark for B {
 
     fn any_identity(&self, index: usize) -> Option<String> {
         self.identity(index)
+    }
+
+    fn any_size(&self, index: usize) -> Option<usize> {
+        self.size(index)
+    }
+
+    fn any_hindsight(&self, index: usize, plan: &[String]) -> Result<Option<Hindsight<Task>>> {
+        let Some(Hindsight { task, is_relabelled, route }) = self.hindsight(index, plan)? else { return Ok(None) };
+        Ok(Some(Hindsight { task: Task::new(task), is_relabelled, route }))
     }
 
     fn any_arm(self: Arc<Self>, keys: &Table, settings: &Settings) -> Result<(Arc<dyn Solver>, Needs)> {

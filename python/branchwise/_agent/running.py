@@ -67,7 +67,7 @@ def agent(
     follows: Mapping[str, Sequence[str]] | None = None,
     workers: Mapping[str, Worker] | None = None,
     judge: bool | Engine | None = None,
-    calls: Literal["auto", "json", "native"] = AGENT["calls"],
+    calls: Literal["auto", "json", "native", "listed"] = AGENT["calls"],
     mcp: Sequence[str] = (),
     read_only: Sequence[str] = (),
     write: Sequence[str] = (),

@@ -16,11 +16,16 @@ _TURN = re.compile(r"(?:\A|\n)\[(system|user|assistant|tool)\]\n")
 
 @dataclass(frozen=True)
 class Step:
-    """An action, with the request in which a model wrote or scored it."""
+    """An action, with the request in which a model wrote or scored it.
+
+    Attributes:
+        is_verdict: Whether the action is in the prompt, and the reply is the word that approves of it.
+    """
 
     call: CallRecord
     reply: ReplyRecord
     is_of_first_format: bool = False
+    is_verdict: bool = False
 
     @property
     def is_listed(self) -> bool:
@@ -65,6 +70,20 @@ def steps_of(tree: TreeRecord) -> dict[int, Step]:
             steps[at] = Step(*node.made_by)
         elif tree.format == 1 and node.parent is not None and (found := _source(node, tree.nodes[node.parent])):
             steps[at] = Step(*found, is_of_first_format=True)
+    return steps
+
+
+def verdicts_of(tree: TreeRecord) -> dict[int, Step]:
+    """The steps that a model judged by their local facts, which are all of its prompt but the last line."""
+    steps = {}
+    asked: dict[int, dict[str, CallRecord]] = {}
+    for at, node in enumerate(tree.nodes):
+        if node.parent is None or "local_facts" not in node.notes:
+            continue
+        if node.parent not in asked:
+            asked[node.parent] = {call.prompt.rpartition("\n")[0]: call for call in tree.nodes[node.parent].calls}
+        if call := asked[node.parent].get(node.notes["local_facts"]):
+            steps[at] = Step(call, call.replies[0], is_verdict=True)
     return steps
 
 

@@ -100,6 +100,8 @@ class Experiment:
             raise InputError('the recipe `raft` needs a task of the kind "apibench", with any documents and questions')
         if not self.settings.has_value and any(arm.get("value") == "model" for arm in [*arms, self.search_arm]):
             raise InputError('an arm has value = "model", but no value is learned')
+        if task.get("view") == "local" and (self.settings.has_value or self.settings.listed != "choose"):
+            raise InputError('the local view only compares actions: set learn.value = "none", and leave `listed` out')
         for name in self.settings.tests:
             if not re.fullmatch(r"\w[\w-]*", name):
                 raise InputError(f"learn.tests.{name}: it names a folder, so use only letters, digits, _ and -")
@@ -116,6 +118,11 @@ class Experiment:
     def search_arm(self) -> Table:
         """The arm that searches the training problems."""
         return {"name": "search"} | (self.settings.search or {})
+
+    def arm_of_round(self, number: int) -> Table:
+        if self.settings.start is not None and number == 1:
+            return {"name": "start"} | self.settings.start
+        return self.search_arm
 
     def task_with(self, changes: Table) -> Table:
         """`[task]` with other problems. Its `limit` does not carry over."""

@@ -17,7 +17,7 @@ from typing import Any
 
 from .._errors import InputError
 from .._experiment.files import remove_leftovers, replacing
-from .settings import Table
+from .settings import Settings, Table
 
 FORMAT = 1
 VALUE_HEAD = "value_head.safetensors"
@@ -141,7 +141,8 @@ def _try_lock(file: Any) -> bool:
 
 
 def _differences(old: Table, new: Table) -> list[str]:
-    before = old.get("learn", {})
+    # A key that the folder's release lacked had the effect of its default.
+    before = Settings.model_validate({"train": {}}).of_training() | old.get("learn", {})
     changed = [key for key, value in new["learn"].items() if before.get(key) != value]
     lines = [
         f"learn.{key} was {json.dumps(before.get(key))}, and is {json.dumps(new['learn'][key])}" for key in changed

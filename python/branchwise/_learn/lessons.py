@@ -10,8 +10,10 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from .._experiment.files import replacing
+from .._experiment.records import TreeRecord
 from .._export.outcomes import Outcomes
-from .._export.steps import Step, split_tokens
+from .._export.steps import Step, split_tokens, steps_of, verdicts_of
+from .settings import Settings
 
 Tokens = list[int]
 
@@ -25,26 +27,42 @@ class Lesson:
         good: The steps to make likelier.
         others: Where the task lists the actions, the rest of them. The policy then learns to choose, not to write.
         value: The target of the value head.
+        verdict_tokens: If not zero, each step is an action's description and then a verdict of so many tokens. Only
+            those are the policy's.
     """
 
     prompt: Tokens
     good: list[Tokens] = field(default_factory=list)
     others: list[Tokens] = field(default_factory=list)
     value: float | None = None
+    verdict_tokens: int = 0
+
+    def requests(self) -> list[tuple[Tokens, Tokens]]:
+        """What the policy is shown for each step, the good ones first, and what it answers. There is at least one."""
+        steps = self.good + self.others
+        if not self.verdict_tokens:
+            return [(self.prompt, step) for step in steps or [[]]]
+        return [(self.prompt + step[: -self.verdict_tokens], step[-self.verdict_tokens :]) for step in steps]
 
 
-def lesson_of(steps: list[Step], are_good: list[bool], value: float | None) -> Lesson | None:
+def policy_steps(tree: TreeRecord) -> dict[int, Step]:
+    """The requests by which a tree's policy chose its actions."""
+    return verdicts_of(tree) or steps_of(tree)
+
+
+def lesson_of(steps: list[Step], are_good: list[bool], value: float | None, settings: Settings) -> Lesson | None:
     """The lesson of a state whose actions are these. There is none if it would teach nothing."""
     tokens = split_tokens(steps) if steps else None
-    if tokens is None or not tokens[0]:
+    if tokens is None or not (tokens[0] or steps[0].is_verdict):
         return None
     prompt, tails = tokens
     good = _distinct(tail for tail, is_good in zip(tails, are_good, strict=True) if is_good)
     others = []
-    if good and steps[0].is_listed:
+    if good and steps[0].is_listed and settings.listed == "choose":
         others = _distinct(tail for tail in tails if tail not in good)
         good = good if others else []
-    return Lesson(prompt, good, others, value) if good or value is not None else None
+    verdict_tokens = len(steps[0].reply.token_ids) if steps[0].is_verdict else 0
+    return Lesson(prompt, good, others, value, verdict_tokens) if good or value is not None else None
 
 
 def error_of(steps: list[Step], are_good: list[bool]) -> float:
@@ -55,7 +73,9 @@ def error_of(steps: list[Step], are_good: list[bool]) -> float:
     if not (steps[0].is_listed and math.isfinite(max(logprobs))):
         return 1.0
     chances = [math.exp(logprob - max(logprobs)) for logprob in logprobs]
-    return sum(chance for chance, is_good in zip(chances, are_good, strict=True) if not is_good) / sum(chances)
+    # No lesson could tell a step from a good one that reads the same.
+    good = [step.ids for step, is_good in zip(steps, are_good, strict=True) if is_good]
+    return sum(chance for chance, step in zip(chances, steps, strict=True) if step.ids not in good) / sum(chances)
 
 
 def is_kept(error: float, keep_known: float, rng: random.Random) -> bool:
@@ -75,33 +95,29 @@ def value_targets(outcomes: Outcomes, kind: str, discount: float) -> dict[int, f
 
 
 def lessons_of(
-    outcomes: Outcomes,
-    steps: dict[int, Step],
-    values: dict[int, float],
-    *,
-    paths: int,
-    keep_known: float,
-    rng: random.Random,
+    outcomes: Outcomes, steps: dict[int, Step], values: dict[int, float], settings: Settings, rng: random.Random
 ) -> list[Lesson]:
     """The lessons of a search in which the model was the policy."""
     are_listed = all(step.is_listed for step in steps.values())
-    best_paths = (outcomes.shortest_paths() if are_listed else outcomes.right_paths())[:paths]
+    best_paths = (outcomes.shortest_paths() if are_listed else outcomes.right_paths())[: settings.paths]
     good = {at for path in best_paths for at in path}
     if are_listed:
         good |= {best for path in best_paths for at in (0, *path) for best in outcomes.best_steps(at)}
     lessons = []
     for at, children in enumerate(outcomes.children):
         own, are_good = [steps[it] for it in children if it in steps], [it in good for it in children if it in steps]
-        lesson = lesson_of(own, are_good, values.get(at))
-        if lesson is not None and is_kept(error_of(own, are_good), keep_known, rng):
+        lesson = lesson_of(own, are_good, values.get(at), settings)
+        if lesson is not None and is_kept(error_of(own, are_good), settings.keep_known, rng):
             lessons.append(lesson)
     return lessons
 
 
 def write_lessons(path: Path, trees: Iterable[list[Lesson]]) -> None:
-    """A line for each tree."""
+    """A line for each group that is trained on together: a tree, or one state where states share no prompt."""
     with replacing(path) as new, new.open("w") as file:
-        file.writelines(json.dumps([asdict(lesson) for lesson in lessons]) + "\n" for lessons in trees if lessons)
+        for lessons in filter(None, trees):
+            groups = [[lesson] for lesson in lessons] if lessons[0].verdict_tokens else [lessons]
+            file.writelines(json.dumps([asdict(lesson) for lesson in group]) + "\n" for group in groups)
 
 
 def read_lessons(path: Path) -> list[list[Lesson]]:

@@ -41,6 +41,12 @@ class Problems:
         if not self.all:
             raise InputError(f"{place} has no problems")
 
+    def sizes(self) -> list[float]:
+        sizes: list[Any] = [getattr(problem, "size", None) for problem in self.all]
+        if not all(isinstance(size, int | float) for size in sizes):
+            raise InputError(f"learn.grow: the problems of {self.place} have no number as their `size`")
+        return sizes
+
     def loaded(self, positions: list[int]) -> entries.Loaded:
         """Some of them for an experiment, which then does not load or generate them again."""
         return entries.as_loaded(self.place, [self.names[at] for at in positions], [self.all[at] for at in positions])
@@ -94,6 +100,11 @@ def choose(training: Problems, tests: list[Problems], overlap: str) -> list[int]
     return kept
 
 
+def is_in(problem: AnyProblem, tests: list[Problems]) -> bool:
+    identity = _identity(problem)
+    return any(identity in test.identities for test in tests)
+
+
 def check_apart(training: Problems, used: list[int], tests: list[Problems], advice: str) -> None:
     names = {training.identities[at]: training.names[at] for at in used}
     for test in tests:
@@ -104,8 +115,16 @@ def check_apart(training: Problems, used: list[int], tests: list[Problems], advi
             raise InputError(f"{test.place} has {len(twins)} of the training problems: {example}. {advice}")
 
 
-def of_round(used: list[int], settings: Settings, number: int) -> list[int]:
-    """The rounds go through the problems in one shuffled order, and begin again at its end."""
+def of_round(training: Problems, used: list[int], settings: Settings, number: int) -> list[int]:
+    """The rounds go through the problems in one shuffled order, and begin again at its end.
+
+    Under `grow` they go from the smallest to the largest, and each has an equal share.
+    """
     order = random.Random(settings.seed).sample(used, len(used))
+    if settings.grow:
+        by_size = sorted(order, key=training.sizes().__getitem__)
+        first, end = (len(order) * done // settings.rounds for done in (number - 1, number))
+        share = set(by_size[first : max(end, first + 1)])
+        return sorted([at for at in order if at in share][: settings.problems_per_round])
     count = min(settings.problems_per_round or len(order), len(order))
     return sorted(order[at % len(order)] for at in range((number - 1) * count, number * count))

@@ -20,14 +20,13 @@ from .._errors import BranchwiseError, InputError, SearchError
 from .._experiment.entries import describe
 from .._experiment.records import tree_with_prompts
 from .._export.outcomes import Outcomes
-from .._export.steps import steps_of
 from .._search.algorithms import Algorithm
 from .._search.built_in import AnyProblem
 from .._search.nodes import Node
 from .._search.searching import search_async
 from .._search.tree import Tree
 from .experiment import Variant
-from .lessons import Lesson, error_of, is_kept, lesson_of, value_targets
+from .lessons import Lesson, error_of, is_kept, lesson_of, policy_steps, value_targets
 from .settings import Settings
 
 # A tree that holds a whole state space takes megabytes.
@@ -57,7 +56,7 @@ def scout(variant: Variant, settings: Settings) -> Iterator[list[Stop]]:
     worker = wait(_native.Worker.load, variant.checked(), today)
     info = json.loads(worker.info())
     if len(info["arms"]) != 1:
-        raise InputError("learn.search cannot be a sweep with learn.retrace")
+        raise InputError("a search that is retraced cannot be a sweep")
     indices = range(len(info["problems"]))
     for first in indices[::_TREES_AT_ONCE]:
         for text in wait_all([(worker.solve, [index]) for index in indices[first : first + _TREES_AT_ONCE]]):
@@ -114,7 +113,7 @@ def retrace(
 
         async def in_turn(problem: AnyProblem, route: list[Stop], own_rng: random.Random) -> list[Lesson]:
             async with room:
-                return await _retrace_one(problem, route, engine, settings.keep_known, own_rng)
+                return await _retrace_one(problem, route, engine, settings, own_rng)
 
         jobs = [(*pair, random.Random(rng.getrandbits(64))) for pair in zip(problems, routes, strict=True) if pair[1]]
         return await asyncio.gather(*(in_turn(*job) for job in jobs))
@@ -126,7 +125,7 @@ def retrace(
 
 
 async def _retrace_one(
-    problem: AnyProblem, route: list[Stop], engine: Engine, keep_known: float, rng: random.Random
+    problem: AnyProblem, route: list[Stop], engine: Engine, settings: Settings, rng: random.Random
 ) -> list[Lesson]:
     visited = []
 
@@ -135,14 +134,14 @@ async def _retrace_one(
             visited.extend(await _walk(tree, route))
 
     [result] = await search_async(problem, Walk(depth=None), engine, progress=False)
-    steps = steps_of(tree_with_prompts(json.loads(result.to_json())))
+    steps = policy_steps(tree_with_prompts(json.loads(result.to_json())))
     if not steps or not all(step.is_listed for step in steps.values()):
         raise InputError("learn.retrace needs a task that lists its actions, and has the model score their likelihood")
     lessons = []
     for node, are_good, value in visited:
         if all(child.id in steps for child in node.children):
             own = [steps[child.id] for child in node.children]
-            lesson = lesson_of(own, are_good, value)
-            if lesson is not None and is_kept(error_of(own, are_good), keep_known, rng):
+            lesson = lesson_of(own, are_good, value, settings)
+            if lesson is not None and is_kept(error_of(own, are_good), settings.keep_known, rng):
                 lessons.append(lesson)
     return lessons

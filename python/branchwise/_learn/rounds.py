@@ -12,7 +12,8 @@ from .._agent.environment import Environment
 from .._engine.engine import Engine
 from .._errors import InputError, LoadError
 from .._experiment.runs import Run
-from . import problems
+from .._search.built_in import AnyProblem
+from . import hindsight, problems
 from .evaluation import Evaluation, evaluations, results
 from .experiment import Experiment, Variant, without_value
 from .folder import Folder, Round, default_folder, read_json, write_json
@@ -20,7 +21,7 @@ from .lessons import Lesson, read_lessons, write_lessons
 from .problems import Problems
 from .raft import raft_lessons
 from .results import Learned
-from .retracing import retrace, scout
+from .retracing import Stop, retrace, scout
 from .searching import searched_lessons
 from .settings import Table
 
@@ -46,15 +47,22 @@ class Learning:
 
         self._task = experiment.task_with(self._settings.train)
         rewards = {key: value for key, value in experiment.search_arm.items() if key in ("reward", "likelihood")}
-        self._training = Problems(
-            "[learn.train]", self._task, experiment.base, rewards if self._settings.retrace else None
-        )
+        walks_routes = self._settings.is_retraced(1) or self._settings.hindsight
+        self._training = Problems("[learn.train]", self._task, experiment.base, rewards if walks_routes else None)
         if self._settings.recipe != "raft":
-            self._on_training([0]).changed(arm=[experiment.search_arm]).check()
-            if self._settings.retrace and isinstance(self._training.all[0], Environment):
-                raise InputError("learn.retrace needs a task that lists its actions for the model to score, not tools")
+            self._check_searches()
         elif "docs" not in self._task:
             raise InputError("the recipe `raft` needs task.docs, task.problems and learn.train.problems")
+
+    def _check_searches(self) -> None:
+        for number in (1, 2):
+            self._on_training([0]).changed(arm=[self._experiment.arm_of_round(number)]).check()
+        if self._settings.hindsight:
+            hindsight.check_task(self._training.all[0])
+        if self._settings.is_retraced(1) and isinstance(self._training.all[0], Environment):
+            raise InputError("learn.retrace needs a task that lists its actions for the model to score, not tools")
+        if self._settings.grow:
+            self._training.sizes()
 
     def run(self, out: Path | None) -> Learned:
         """Does what the folder still lacks."""
@@ -111,7 +119,7 @@ class Learning:
         for this in map(self._folder.round, range(1, self._settings.rounds + 1)):
             this.folder.mkdir(parents=True, exist_ok=True)
             if not this.searched.exists():
-                self._gather(this, last, problems.of_round(used, self._settings, this.number))
+                self._gather(this, last, problems.of_round(self._training, used, self._settings, this.number))
             counts = {"round": this.number} | read_json(this.searched)
             if counts["lessons"]:
                 if not this.trained.exists():
@@ -151,16 +159,32 @@ class Learning:
     ) -> tuple[list[list[Lesson]], Table]:
         settings = self._settings
         adapter = None if last is None else last.adapter
-        arm = self._experiment.search_arm if last else without_value(self._experiment.search_arm)
-        variant = self._searching(positions, arm, rng.getrandbits(32)).with_adapter(adapter)
-        if not settings.retrace:
+        arm = self._experiment.arm_of_round(this.number)
+        variant = self._searching(positions, arm if last else without_value(arm), rng.getrandbits(32))
+        variant = variant.with_adapter(adapter)
+        posed = [self._training.all[at] for at in positions]
+        if settings.is_retraced(this.number):
+            routes = list(scout(variant, settings))
+            counts = {"searches": len(routes), "solved": sum(map(bool, routes))}
+        elif settings.hindsight:
+            posed, routes, counts = self._in_hindsight(variant.changed(trees="path"), this, posed)
+        else:
             this.migrate_search()
             trees, searches, solved = searched_lessons(variant, this.search, settings, rng, self._progress)
             return trees, {"searches": searches, "solved": solved}
-        routes = list(scout(variant, settings))
         with self._engine(adapter) as engine:
-            trees = retrace([self._training.all[at] for at in positions], routes, engine, settings, rng)
-        return trees, {"searches": len(routes), "solved": sum(map(bool, routes)), "states": sum(map(len, routes))}
+            trees = retrace(posed, routes, engine, settings, rng)
+        return trees, counts | {"states": sum(map(len, routes))}
+
+    def _in_hindsight(
+        self, variant: Variant, this: Round, posed: list[AnyProblem]
+    ) -> tuple[list[AnyProblem], list[list[Stop]], Table]:
+        run = variant.run(this.search, self._progress)
+        # With less of its goal, a training problem may have become a test problem.
+        kept = [found for found in hindsight.in_hindsight(run, posed) if not problems.is_in(found.problem, self._tests)]
+        counts = {"searches": len(run.rows), "solved": sum(row["solved"] for row in run.rows)}
+        counts["relabelled"] = sum(found.is_relabelled for found in kept)
+        return [found.problem for found in kept], [found.route for found in kept], counts
 
     def _searching(self, positions: list[int], arm: Table, seed: int) -> Variant:
         return self._on_training(positions).changed(arm=[arm], seeds=[seed], trees="full", tokens=None)

@@ -7,9 +7,8 @@ from pathlib import Path
 
 from .._errors import InputError
 from .._export.outcomes import Outcomes
-from .._export.steps import steps_of
 from .experiment import Variant
-from .lessons import Lesson, lessons_of, value_targets
+from .lessons import Lesson, lessons_of, policy_steps, value_targets
 from .settings import Settings
 
 
@@ -26,13 +25,11 @@ def searched_lessons(
         key = (tree.arm, tree.problem, tree.seed)
         outcomes = Outcomes(tree, solved[key])
         # Another model's tokens mean nothing to this one.
-        steps = {at: step for at, step in steps_of(tree).items() if step.call.model == trained}
+        steps = {at: step for at, step in policy_steps(tree).items() if step.call.model == trained}
         values = value_targets(outcomes, settings.value, discounts[tree.arm])
         # Trees are stored as they end, so neither their order nor a draw that follows it would repeat.
         own_rng = random.Random(f"{seed} {key}")
-        trees[key] = lessons_of(
-            outcomes, steps, values, paths=settings.paths, keep_known=settings.keep_known, rng=own_rng
-        )
+        trees[key] = lessons_of(outcomes, steps, values, settings, own_rng)
         found += bool(outcomes.right_paths())
         has_steps |= bool(steps)
     if not has_steps:

@@ -38,7 +38,11 @@ class Settings(_Keys):
     data: str | None = None
 
     search: Table | None = None
+    start: Table | None = None
     retrace: bool = False
+    hindsight: bool = False
+    grow: bool = False
+    listed: Literal["choose", "write"] = "choose"
     paths: int = Field(4, ge=1)
     keep_known: float = Field(1.0, ge=0, le=1)
     value: Literal["mean", "best", "right", "none"] = "mean"
@@ -58,6 +62,10 @@ class Settings(_Keys):
     def has_value(self) -> bool:
         return self.recipe != "raft" and self.value != "none"
 
+    def is_retraced(self, number: int) -> bool:
+        """Whether a round's search has no model, which is led along its best paths afterwards."""
+        return self.retrace or (number == 1 and (self.start or {}).get("policy") == "uniform")
+
     def of_training(self) -> Table:
         """The keys that what is learned depends on, and so must stay as they are when a folder is resumed."""
         return self.model_dump(exclude={"tests", "data", "overlap", "pack_tokens", "dtype"})
@@ -74,7 +82,19 @@ _OF_ADAPTERS = {
     "dtype",
 }
 _KEYS_OF_RECIPES = {
-    "search": {"search", "retrace", "paths", "keep_known", "value", "value_weight", *_OF_ADAPTERS},
+    "search": {
+        "search",
+        "start",
+        "retrace",
+        "hindsight",
+        "grow",
+        "listed",
+        "paths",
+        "keep_known",
+        "value",
+        "value_weight",
+        *_OF_ADAPTERS,
+    },
     "raft": {"documents", "missing", *_OF_ADAPTERS},
     "verifier": {"search"},
 }
@@ -92,8 +112,14 @@ def read_settings(table: Any) -> Settings:
         raise InputError(f"learn.{unused[0]} has no effect on the recipe `{settings.recipe}`: leave it out")
     if settings.recipe != "raft" and settings.search is None:
         raise InputError("learn.search is missing: it is the arm that searches the training problems")
-    if settings.retrace and settings.value not in ("best", "none"):
-        raise InputError('with learn.retrace, learn.value must be "best" or "none"')
+    if settings.retrace and (settings.hindsight or settings.start is not None):
+        raise InputError("with learn.retrace no round's search has a model, so leave out `start` and `hindsight`")
+    if settings.hindsight and settings.value != "none":
+        raise InputError('with learn.hindsight, learn.value must be "none"')
+    if settings.is_retraced(1) and settings.value not in ("best", "none"):
+        raise InputError('after a search without a model, learn.value must be "best" or "none"')
+    if (settings.start or {}).get("solution") == "taught" and settings.listed != "write":
+        raise InputError('a taught path shows no other action to choose, so learn.listed must be "write"')
     return settings
 
 

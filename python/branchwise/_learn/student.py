@@ -141,7 +141,7 @@ class Student:
         return bool(rope.get("rope_type") != "longrope" or longest <= rope["original_max_position_embeddings"])
 
     def _summed_losses(self, lessons: list[Lesson], is_packed: bool) -> tuple[torch.Tensor, torch.Tensor, int]:
-        asked = [(lesson.prompt, tail) for lesson in lessons for tail in lesson.good + lesson.others or [[]]]
+        asked = [request for lesson in lessons for request in lesson.requests()]
         reads = [self._read(some) for some in ([asked] if is_packed else [[one] for one in asked])]
         logprobs, values = (torch.cat([read[index] for read in reads]) for index in (0, 1))
         policy, value, first = logprobs[:0].sum(), logprobs[:0].sum(), 0

@@ -28,6 +28,11 @@ class BuiltInProblem:
         """A text that it shares with the problems that differ only in objects' names, letter case or spacing."""
         return self._task.identity(self._index)
 
+    @property
+    def size(self) -> int | None:
+        """How large it is, if its task can tell. For PDDL, that is the number of objects."""
+        return self._task.size(self._index)
+
     def grade(self, plan: Sequence[str], state: Sequence[str] = ()) -> bool:
         """Whether a reply to a question is right. Its steps are those of `plan`, or if that is empty, of `state`."""
         steps = plan or state

@@ -20,6 +20,8 @@ impl Episode<'_> {
     pub(super) async fn take(&self, state: &State, reply: &str, seed: u64) -> Result<Option<State>> {
         let calls = if self.writes_programs() && reply == program::GO_ON {
             Ok(state.pending.clone())
+        } else if self.scores_calls() {
+            Ok(vec![self.listed_call(state, reply)?])
         } else if self.is_native() {
             self.read(reply).map(|calls| self.without_guesses(state, calls))
         } else {
@@ -37,7 +39,7 @@ impl Episode<'_> {
     }
 
     /// Whether a state's path has had this call where it now stands, and has nothing to gain from it again.
-    fn has_made(&self, state: &State, call: &ToolCall, is_allowed_now: bool) -> bool {
+    pub(super) fn has_made(&self, state: &State, call: &ToolCall, is_allowed_now: bool) -> bool {
         // After an irreversible call, the same question may have another answer.
         let is_effect = |step: &Past| step.turn.executed && self.harness.toolbox.is_irreversible(&step.turn.call);
         let since = state.history.iter().rposition(|step| is_effect(step)).unwrap_or(0);

@@ -32,6 +32,7 @@ impl Episode<'_> {
         let settings = &self.harness.settings;
         let is_wanted = match &settings.judge {
             Some(judging) => *judging != Judging::Nobody,
+            None if self.scores_calls() => false,
             None => {
                 matches!(settings.strategy, Strategy::Tree | Strategy::Reflexion) && self.model.check_scoring().is_ok()
             }

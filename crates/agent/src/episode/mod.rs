@@ -2,6 +2,7 @@
 
 mod acting;
 mod judging;
+mod listed;
 mod offers;
 mod program;
 mod proposing;
@@ -234,7 +235,7 @@ impl Problem for Episode<'_> {
     }
 
     fn sampled_actions(&self) -> bool {
-        true
+        !self.scores_calls()
     }
 
     fn starts_at_goal(&self, initial: &State) -> bool {

@@ -37,6 +37,9 @@ impl Episode<'_> {
 
     /// The prompt in a state, with a question at its end unless that is empty.
     pub(super) async fn prompt(&self, state: &State, question: &str) -> Result<Prompt> {
+        if self.scores_calls() {
+            return self.transcript(state);
+        }
         let tools = if self.is_native() { self.role.known(state).definitions() } else { Vec::new() };
         let context = Context { tools, question, ..self.context.clone() };
         context.prompt(&self.model, &state.turns().collect::<Vec<_>>(), &self.notes().await?)
@@ -65,6 +68,9 @@ impl Episode<'_> {
     }
 
     pub(super) async fn propose(&self, state: &State, context: search::Context) -> Result<Vec<Action<String>>> {
+        if self.scores_calls() {
+            return self.offer_listed(state).await;
+        }
         if self.writes_programs() && !state.pending.is_empty() {
             return Ok(vec![Action::new(program::GO_ON.into(), 0.0)]);
         }

@@ -7,7 +7,7 @@ use branchwise_schema::listed_values;
 use serde_json::{Value, json};
 
 use super::{Offered, Runner};
-use crate::{Contract, Environment, Place, Result, ToolCall, object};
+use crate::{Contract, Environment, Place, Result, ToolCall, bad_input, object};
 
 const THOUGHT_CHARACTERS: u64 = 200;
 
@@ -89,6 +89,23 @@ impl Menu {
             options.push(proposal(offered.name(), arguments, with_thought));
         }
         Ok(json!({"anyOf": options}))
+    }
+
+    /// Every call that may be made at a place. Fails if a tool takes arguments that are not listed.
+    pub(crate) fn listed(&self, environment: &dyn Environment, place: &Place) -> Result<Vec<ToolCall>> {
+        let mut calls = Vec::new();
+        for offered in &self.0 {
+            let name = offered.name();
+            let mut arguments = offered.decoding.clone();
+            environment.narrow(place, &offered.contract, &mut arguments)?;
+            let Some(all) = listed_values(&arguments) else {
+                return Err(bad_input(format!(
+                    "calls = \"listed\", but the tool `{name}` takes arguments that are not"
+                )));
+            };
+            calls.extend(all.into_iter().map(|arguments| ToolCall::new(name, arguments)));
+        }
+        Ok(calls)
     }
 
     /// Like [`schema`](Self::schema), without the listed calls that were tried. `None` if that leaves none out.

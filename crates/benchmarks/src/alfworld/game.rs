@@ -13,11 +13,18 @@ use super::grammar::{Bindings, Grammar, World};
 /// The domain names kinds of things, such as `KnifeType`, that only its problems declare.
 static KIND: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\s([A-Z]\w*Type)\b").expect("it is valid"));
 
-#[derive(Deserialize)]
-struct File {
-    pddl_domain: String,
-    pddl_problem: String,
-    grammar: String,
+#[derive(Clone, Deserialize)]
+pub(super) struct File {
+    pub(super) pddl_domain: String,
+    pub(super) pddl_problem: String,
+    pub(super) grammar: String,
+}
+
+impl File {
+    /// The problem's text from its goal on.
+    pub(super) fn goal(&self) -> &str {
+        &self.pddl_problem[self.pddl_problem.rfind("(:goal").unwrap_or(self.pddl_problem.len())..]
+    }
 }
 
 type Facts = HashMap<String, Vec<Vec<String>>>;
@@ -38,7 +45,7 @@ pub(super) struct Position {
 }
 
 /// A game in one position, as the grammar sees it.
-struct View<'a> {
+pub(super) struct View<'a> {
     game: &'a Game,
     facts: Facts,
 }
@@ -77,19 +84,18 @@ fn names(objects: BTreeSet<&String>) -> HashMap<String, String> {
 }
 
 impl Game {
-    pub(super) fn parse(file: &str, text: &str) -> Result<Self> {
+    pub(super) fn parse(file: &str, contents: &File) -> Result<Self> {
         let fault = |cause: String| Error::Input(format!("{file}: {cause}"));
-        let File { pddl_domain, pddl_problem, grammar } =
-            serde_json::from_str(text).map_err(|error| fault(format!("this is no game: {error}")))?;
-        let kinds: BTreeSet<_> = KIND.captures_iter(&pddl_domain).map(|found| found[1].to_owned()).collect();
+        let File { pddl_domain, pddl_problem, grammar } = contents;
+        let kinds: BTreeSet<_> = KIND.captures_iter(pddl_domain).map(|found| found[1].to_owned()).collect();
         let constants = format!("(:constants {}) (:predicates", Vec::from_iter(kinds).join(" "));
         // The `alfworld` package takes a stray comma for part of a type's name, so no object has that type. That is why
         // only a thing in the hand can be examined.
         let mended = pddl_domain.replacen("(:predicates", &constants, 1).replace("- location,", "- nowhere");
         let mended = mended.replacen("(:types", "(:types nowhere - location", 1);
         let domain = Domain::parse(&format!("{file}: pddl_domain"), &mended).map_err(Error::input)?;
-        let problem = Problem::parse(&domain, &format!("{file}: pddl_problem"), &pddl_problem).map_err(Error::input)?;
-        let grammar = Grammar::parse(&grammar).map_err(|cause| fault(format!("grammar: {cause}")))?;
+        let problem = Problem::parse(&domain, &format!("{file}: pddl_problem"), pddl_problem).map_err(Error::input)?;
+        let grammar = Grammar::parse(grammar).map_err(|cause| fault(format!("grammar: {cause}")))?;
         let statics = by_predicate(&problem, "", problem.statics().facts());
         let initial = by_predicate(&problem, "", problem.initial().facts());
         let names = names(statics.values().chain(initial.values()).flatten().flatten().collect());
@@ -100,7 +106,7 @@ impl Game {
         Position { state: self.problem.initial().clone(), deleted: BTreeSet::new() }
     }
 
-    fn view(&self, position: &Position) -> View<'_> {
+    pub(super) fn view(&self, position: &Position) -> View<'_> {
         let mut facts = by_predicate(&self.problem, "", position.state.facts());
         facts.extend(by_predicate(&self.problem, "not_", &position.deleted));
         View { game: self, facts }
@@ -120,9 +126,13 @@ impl Game {
         said.map_err(|cause| Error::Input(format!("{}: grammar: {cause}", self.file)))
     }
 
+    pub(super) fn name_of(&self, action: &GroundAction) -> &str {
+        self.problem.domain().actions().nth(action.schema()).map_or("", |signature| &signature.name)
+    }
+
     /// An action's command and its feedback.
     fn texts(&self, action: &GroundAction) -> Result<&(String, String)> {
-        let name = self.problem.domain().actions().nth(action.schema()).map_or("", |signature| &signature.name);
+        let name = self.name_of(action);
         self.grammar
             .actions
             .get(name)
@@ -143,14 +153,19 @@ impl Game {
         self.say(&self.texts(action)?.0, &self.view(position), Some(action))
     }
 
-    /// The admissible commands. Going to where one is already is none.
+    /// The actions that may be commanded. Going to where one is already is none.
+    pub(super) fn admissible(&self, position: &Position) -> Vec<GroundAction> {
+        let mut actions = self.problem.applicable(&position.state);
+        actions.retain(|action| !self.problem.undoes_itself(&position.state, action));
+        actions
+    }
+
+    /// The admissible commands.
     pub(super) fn commands(&self, position: &Position) -> Result<BTreeMap<String, GroundAction>> {
         let view = self.view(position);
         let mut commands = BTreeMap::new();
-        for action in self.problem.applicable(&position.state) {
-            if !self.problem.undoes_itself(&position.state, &action) {
-                commands.entry(self.say(&self.texts(&action)?.0, &view, Some(&action))?).or_insert(action);
-            }
+        for action in self.admissible(position) {
+            commands.entry(self.say(&self.texts(&action)?.0, &view, Some(&action))?).or_insert(action);
         }
         Ok(commands)
     }
@@ -160,7 +175,12 @@ impl Game {
         let Some(action) = self.commands(position)?.remove(command.trim()) else {
             return Ok(("Nothing happens.".into(), None));
         };
-        let state = self.problem.apply(&position.state, &action);
+        let next = self.after(position, &action);
+        Ok((self.say(&self.texts(&action)?.1, &self.view(&next), Some(&action))?, Some(next)))
+    }
+
+    pub(super) fn after(&self, position: &Position, action: &GroundAction) -> Position {
+        let state = self.problem.apply(&position.state, action);
         let deleted = position
             .deleted
             .iter()
@@ -168,7 +188,6 @@ impl Game {
             .copied()
             .filter(|&fact| !state.contains(fact))
             .collect();
-        let next = Position { state, deleted };
-        Ok((self.say(&self.texts(&action)?.1, &self.view(&next), Some(&action))?, Some(next)))
+        Position { state, deleted }
     }
 }

@@ -1,7 +1,12 @@
 //! ALFWorld's text games (Shridhar et al. 2021): household tasks in a room that must be explored.
 
+mod chore;
+mod explorer;
 mod game;
 mod grammar;
+mod room;
+mod source;
+mod variation;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -10,61 +15,81 @@ use std::sync::{Arc, LazyLock};
 use async_trait::async_trait;
 use branchwise_agent::{self as agent, Branching, Contract, Effect, Environment, Goals, Observation, Place, Reference};
 use branchwise_agent::{State, ToolCall, Verdict, object, text};
-use branchwise_input::{digest, find_files};
-use branchwise_task::{Error, Graded, Result, Table, Task, locate, read_text, task_keys};
+use branchwise_input::digest;
+use branchwise_task::{Error, Graded, Result, Table, Task, task_keys};
 use regex::Regex;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use self::game::{Game, Position};
+use self::chore::Chore;
+use self::explorer::explore;
+use self::game::{File, Game, Position};
+use self::room::Habits;
+use self::source::Source;
+use self::variation::Variation;
 
 const ACT: &str = "act";
+const MOST_GENERATED: usize = 1_000_000;
 
 /// The keys of `[task]`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Options {
     /// A game's file, a glob, or a folder with games at any depth.
-    problems: String,
+    problems: Option<String>,
+    generate: Option<Generate>,
     /// Whether a command is decoded as a choice among the admissible ones. By default it is.
     admissible: Option<bool>,
+    #[serde(default)]
+    reference: Solver,
 }
 
-/// A game is parsed when it is played.
-struct Stored {
-    name: String,
-    file: String,
-    text: String,
-    goal: String,
+/// The keys of `[task.generate]`.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Generate {
+    /// The games whose rooms and forms of goals are used, named as `problems` are.
+    from: String,
+    count: usize,
+    #[serde(default)]
+    seed: u64,
+}
+
+/// Who makes the reference solutions.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Solver {
+    /// A classical planner, which knows where everything is.
+    #[default]
+    Planner,
+    Explorer,
 }
 
 struct Games {
-    all: Vec<Stored>,
+    sources: Vec<Source>,
+    /// If there are any, they are played in place of the sources.
+    variations: Option<Vec<Variation>>,
+    habits: Habits,
     admissible: bool,
+    solver: Solver,
 }
 
 pub(crate) fn load(options: &Table, base: &Path) -> Result<Task> {
-    let Options { problems, admissible } = task_keys(options)?;
-    let files = match locate(base, &problems) {
-        folder if folder.is_dir() => find_files(&folder, "**/*.tw-pddl", "tw-pddl")?,
-        _ => find_files(base, &problems, "tw-pddl")?,
+    let Options { problems, generate, admissible, reference } = task_keys(options)?;
+    let sources = match (&problems, &generate) {
+        (Some(pattern), None) | (None, Some(Generate { from: pattern, .. })) => source::read_all(base, pattern)?,
+        _ => return Err(Error::Input("give either `problems` (a folder, a glob or a file) or `generate`".into())),
     };
-    let mut all = Vec::new();
-    for path in files {
-        let file = path.display().to_string();
-        let text = read_text(&path)?;
-        let game = Game::parse(&file, &text)?;
-        let goal = game.tell("task", &game.start())?.trim_start_matches("Your task is to: ").to_owned();
-        // Every published game is `TASK/TRIAL/game.tw-pddl`.
-        let parts: Vec<_> =
-            path.with_extension("").iter().rev().take(3).map(|part| part.to_string_lossy().into_owned()).collect();
-        let name = match &parts[..] {
-            [stem, trial, task] if stem == "game" => format!("{task}/{trial}"),
-            _ => parts[0].clone(),
-        };
-        all.push(Stored { name, file, text, goal });
-    }
-    Ok(agent::task(Arc::new(Games { all, admissible: admissible.unwrap_or(true) })))
+    let variations = match generate {
+        Some(Generate { count, .. }) if count > MOST_GENERATED => {
+            return Err(Error::of_key("generate", format!("count must be at most {MOST_GENERATED}")));
+        }
+        Some(Generate { count, seed, .. }) => Some(variation::draw(&sources, count, seed)?),
+        None => None,
+    };
+    let habits = Habits::of(sources.iter().map(|source| &source.room));
+    let admissible = admissible.unwrap_or(true);
+    Ok(agent::task(Arc::new(Games { sources, variations, habits, admissible, solver: reference })))
 }
 
 struct Household {
@@ -128,19 +153,35 @@ impl Environment for Household {
 }
 
 impl Games {
+    /// A game's contents, and the path of the file that they come from.
+    fn file(&self, index: usize) -> (&str, File) {
+        let Some(variations) = &self.variations else {
+            return (&self.sources[index].path, self.sources[index].file.clone());
+        };
+        let source = &self.sources[variations[index].room];
+        (&source.path, variations[index].file(source, &self.habits))
+    }
+
     fn game(&self, index: usize) -> Result<Game> {
-        Game::parse(&self.all[index].file, &self.all[index].text)
+        let (path, file) = self.file(index);
+        Game::parse(path, &file)
     }
 }
 
 #[async_trait]
 impl Goals for Games {
     fn names(&self) -> Vec<String> {
-        self.all.iter().map(|stored| stored.name.clone()).collect()
+        match &self.variations {
+            Some(variations) => (1..=variations.len()).map(|number| format!("game-{number}")).collect(),
+            None => self.sources.iter().map(|source| source.name.clone()).collect(),
+        }
     }
 
     fn goal(&self, index: usize) -> String {
-        self.all[index].goal.clone()
+        match &self.variations {
+            Some(variations) => variations[index].sentence.clone(),
+            None => self.sources[index].sentence.clone(),
+        }
     }
 
     fn given(&self) -> Vec<String> {
@@ -174,17 +215,26 @@ impl Goals for Games {
         Ok(())
     }
 
-    /// A classical planner's plan, which knows where everything is.
     async fn reference(&self, index: usize) -> agent::Result<Reference> {
-        let game = self.game(index)?;
-        let mut calls = Vec::new();
-        let unsolved = || Error::Input(format!("{}: the planner found no plan", self.all[index].file));
-        let mut position = game.start();
-        for action in crate::pddl::classical_plan(&game.problem).await?.ok_or_else(unsolved)? {
-            let command = game.command(&action, &position)?;
-            position = game.step(&position, &command)?.1.unwrap_or(position);
-            calls.push(ToolCall::new(ACT, json!({"command": command})));
-        }
+        let (path, file) = self.file(index);
+        let game = Game::parse(path, &file)?;
+        let commands = match self.solver {
+            Solver::Planner => planned(&game).await?,
+            Solver::Explorer => Chore::read(file.goal()).and_then(|chore| explore(&game, &chore, &self.habits)),
+        };
+        let commands = commands.ok_or_else(|| Error::Input(format!("{path}: no solution was found")))?;
+        let calls = commands.into_iter().map(|command| ToolCall::new(ACT, json!({"command": command}))).collect();
         Ok(Reference { calls, answer: None })
     }
+}
+
+async fn planned(game: &Game) -> Result<Option<Vec<String>>> {
+    let Some(plan) = crate::pddl::classical_plan(&game.problem).await? else { return Ok(None) };
+    let mut commands = Vec::new();
+    let mut position = game.start();
+    for action in plan {
+        commands.push(game.command(&action, &position)?);
+        position = game.after(&position, &action);
+    }
+    Ok(Some(commands))
 }

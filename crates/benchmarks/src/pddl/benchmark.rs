@@ -3,16 +3,17 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use branchwise_pddl::{GroundAction, State};
+use branchwise_pddl::{GroundAction, LocalFacts, State};
 use branchwise_search::{Outcome, Problem, Settings, Status};
 use serde::{Deserialize, Serialize};
 
-use super::effects;
-use super::planning::{Planning, WorldModel};
+use super::planning::{Planning, View, WorldModel};
 use super::prompts::{Prompts, Words};
 use super::task::{PddlTask, shortest_length};
+use super::{effects, hindsight};
 use branchwise_task::rewards::{Offer, Rewards, Verdict, one_line};
-use branchwise_task::{Attempt, Benchmark, Error, Fix, Graded, Needs, Result, SIMULATOR, Searched, Table, Way};
+use branchwise_task::{Attempt, Benchmark, Error, Fix, Graded, Hindsight, Needs, Result};
+use branchwise_task::{SIMULATOR, Searched, Table, Way};
 
 /// RAP's Blocksworld reward, in which the model and the goal count half each and the goal is worth 100.
 /// `progress` is the share of the goal that is met, and `goal` replaces it once all is.
@@ -67,17 +68,44 @@ impl Benchmark for PddlTask {
         Some(format!("{:016x}", self.problems[index].1.shape()))
     }
 
+    fn size(&self, index: usize) -> Option<usize> {
+        Some(self.problems[index].1.object_count())
+    }
+
+    fn hindsight(&self, index: usize, plan: &[String]) -> Result<Option<Hindsight<Self>>> {
+        let (name, problem) = &self.problems[index];
+        let Some(solved) = hindsight::solved_by(problem, plan)? else { return Ok(None) };
+        Ok(Some(Hindsight {
+            task: self.with_only(name.clone(), solved.problem)?,
+            is_relabelled: solved.is_relabelled,
+            route: solved.plan.into_iter().map(|decision| decision.are_good).collect(),
+        }))
+    }
+
     fn arm(&self, keys: &Table, settings: &Settings) -> Result<(Planner, Needs)> {
         let (rewards, options): (_, Options) = Rewards::read(keys)?;
         if options.reply_tokens == 0 {
             return Err(Error::about("reply_tokens", "reply_tokens must be at least 1"));
         }
-        let rewards = rewards.with_defaults(WEIGHTS, Verdict::Logprob)?;
+        let mut weights = WEIGHTS.to_vec();
+        if self.view == View::Local {
+            if settings.value.is_some() {
+                return Err(Error::about(
+                    "value",
+                    "a value head rates a whole state, which the local view never shows",
+                ));
+            }
+            weights.push(("likelihood", 0.0));
+        }
+        let rewards = rewards.with_defaults(&weights, Verdict::Logprob)?;
         let world_model = options.world_model();
         let prompts = rewards.policy().or(world_model).map(|_| self.shared_prompts()).transpose()?;
         let mut needs = rewards.needs(serde_json::json!(options), world_model);
         needs.lacks_answers = true;
         needs.given = vec!["listed legal actions".into(), "a goal test".into()];
+        if self.view == View::Local && rewards.policy().is_some() {
+            needs.given.push("each action's local facts".into());
+        }
         needs.given.extend(world_model.is_none().then(|| "an exact simulator".into()));
         let is_optimal = settings.depth.is_some() && settings.depth == self.optimal_length();
         needs.given.extend(is_optimal.then(|| "a depth set to the optimal length".into()));
@@ -99,7 +127,7 @@ impl Benchmark for PddlTask {
         });
         let scorer = arm.rewards.scorer(attempt)?;
         let prompts = arm.prompts.as_deref();
-        Ok(Planning { problem, phrasing, scorer, prompts, world_model: world_model.transpose()? })
+        Ok(Planning { problem, phrasing, view: self.view, scorer, prompts, world_model: world_model.transpose()? })
     }
 
     async fn grade<'a>(
@@ -127,6 +155,9 @@ impl Benchmark for PddlTask {
         }
         graded.tree.statement =
             Some(format!("Goal: {}", Words::new(&self.phrasing, problem, problem.initial(), None).goal));
+        if self.view == View::Local && planning.scorer.rewards.policy().is_some() {
+            note_local_facts(planning, outcome, &mut graded);
+        }
         if planning.world_model.is_some() {
             check_predictions(planning, outcome, &mut graded);
         }
@@ -140,6 +171,21 @@ impl Benchmark for PddlTask {
 
     fn prompts(&self) -> Vec<(String, String)> {
         self.prompts.get().into_iter().flatten().flat_map(|prompts| prompts.files(&self.domain)).collect()
+    }
+}
+
+/// Keeps with each action what the policy was shown of it.
+fn note_local_facts(planning: &Planning<'_>, outcome: &Outcome<State, Offer<GroundAction>>, graded: &mut Graded) {
+    let tree = &outcome.tree;
+    let ids: Vec<_> = (0..tree.nodes().len()).collect();
+    let parent = |id: usize| tree.nodes()[id].parent;
+    for siblings in ids.chunk_by(|&one, &next| parent(one) == parent(next)) {
+        let Some(state) = parent(siblings[0]).and_then(|parent| tree.state(parent)) else { continue };
+        let facts = LocalFacts::new(planning.problem, state);
+        for &id in siblings {
+            let note = tree.action(id).map(|offer| ("local_facts".to_owned(), facts.describe(&offer.action)));
+            graded.tree.nodes[id].notes.extend(note);
+        }
     }
 }
 

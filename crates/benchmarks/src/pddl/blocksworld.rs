@@ -1,4 +1,4 @@
-//! The bundled Blocksworld domain, and a seeded generator of problems of a given optimal length.
+//! The bundled Blocksworld domain, and a seeded generator of its problems.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -13,6 +13,8 @@ use branchwise_task::{Error, Result};
 
 /// Breadth-first search finds the optimal length, and beyond this it takes too long.
 const MAX_BLOCKS: usize = 7;
+/// A block is named by a letter.
+const MAX_BLOCKS_OF_ANY_LENGTH: usize = 26;
 /// The draws in a row that may give nothing new.
 const PATIENCE: usize = 3000;
 
@@ -38,8 +40,10 @@ pub(super) fn is_blocksworld(other: &Domain) -> bool {
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Generate {
     count: usize,
-    steps: Counts,
+    steps: Steps,
     blocks: Counts,
+    /// The share of goals that also say which blocks are on the table, and which are clear.
+    whole_goals: f64,
     seed: u64,
     /// Folders, globs or files of problems that must not be generated under any names.
     pub(super) exclude: Option<Vec<String>>,
@@ -52,7 +56,31 @@ enum Counts {
     Several(Vec<usize>),
 }
 
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a whole number, a list of them, or \"any\"")]
+enum Steps {
+    Exactly(Counts),
+    Any(Any),
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Any {
+    Any,
+}
+
+#[derive(Clone, Copy)]
+struct Size {
+    /// The optimal length, unless any will do.
+    steps: Option<usize>,
+    blocks: usize,
+}
+
 impl Counts {
+    fn in_words(&self) -> String {
+        self.all().iter().map(usize::to_string).collect::<Vec<_>>().join(" or ")
+    }
+
     fn all(&self) -> &[usize] {
         match self {
             Self::One(count) => std::slice::from_ref(count),
@@ -63,7 +91,8 @@ impl Counts {
 
 impl Default for Generate {
     fn default() -> Self {
-        Self { count: 10, steps: Counts::One(4), blocks: Counts::One(4), seed: 0, exclude: None }
+        let steps = Steps::Exactly(Counts::One(4));
+        Self { count: 10, steps, blocks: Counts::One(4), whole_goals: 0.0, seed: 0, exclude: None }
     }
 }
 
@@ -78,28 +107,37 @@ impl Generate {
         if !is_blocksworld(domain) {
             return Err(fault("only Blocksworld problems can be generated; give `problems` for this domain".into()));
         }
+        if !(0.0..=1.0).contains(&self.whole_goals) {
+            return Err(fault("whole_goals must be from 0 to 1".into()));
+        }
         let mut sizes = VecDeque::from(self.sizes().map_err(fault)?);
         let mut rng = ChaCha8Rng::seed_from_u64(self.seed);
         let mut shapes: BTreeSet<_> = excluded.iter().map(|(_, problem)| problem.shape()).collect();
         let mut problems = Vec::new();
         let mut texts = BTreeSet::new();
         while problems.len() < self.count {
-            let Some((steps, blocks)) = sizes.pop_front() else {
-                let list = |counts: &Counts| counts.all().iter().map(usize::to_string).collect::<Vec<_>>().join(" or ");
+            let Some(Size { steps, blocks }) = sizes.pop_front() else {
                 let found = problems.len();
-                let steps = list(&self.steps);
-                let blocks = list(&self.blocks);
-                return Err(fault(format!("found only {found} problems of {steps} steps with {blocks} blocks")));
+                let length = match &self.steps {
+                    Steps::Exactly(steps) => format!(" of {} steps", steps.in_words()),
+                    Steps::Any(_) => String::new(),
+                };
+                return Err(fault(format!(
+                    "found only {found} problems{length} with {} blocks",
+                    self.blocks.in_words()
+                )));
             };
             let names: Vec<char> = ('a'..).take(blocks).collect();
             for _ in 0..PATIENCE {
-                let text = random_text(domain, &names, &mut rng);
+                let is_whole = self.whole_goals > 0.0 && rng.random_bool(self.whole_goals);
+                let text = random_text(domain, &names, is_whole, &mut rng);
                 let problem = Problem::parse(domain, "a generated problem", &text).map_err(Error::input)?;
                 let is_new = texts.insert((steps, text)) && !shapes.contains(&problem.shape());
-                if is_new && problem.takes(steps) {
+                if is_new && steps.map_or(!problem.is_goal(problem.initial()), |steps| problem.takes(steps)) {
                     shapes.extend(self.exclude.is_some().then(|| problem.shape()));
-                    problems.push((format!("blocks-{steps}-{}", problems.len() + 1), problem));
-                    sizes.push_back((steps, blocks));
+                    let stem = steps.map_or(format!("{blocks}-blocks"), |steps| format!("blocks-{steps}"));
+                    problems.push((format!("{stem}-{}", problems.len() + 1), problem));
+                    sizes.push_back(Size { steps, blocks });
                     break;
                 }
             }
@@ -108,19 +146,26 @@ impl Generate {
     }
 
     /// The pairs of steps and blocks that are possible.
-    fn sizes(&self) -> Result<Vec<(usize, usize)>, String> {
-        let steps = self.steps.all();
+    fn sizes(&self) -> Result<Vec<Size>, String> {
         let blocks = self.blocks.all();
+        let Steps::Exactly(steps) = &self.steps else {
+            if blocks.is_empty() || blocks.iter().any(|count| !(2..=MAX_BLOCKS_OF_ANY_LENGTH).contains(count)) {
+                return Err(format!("blocks must be from 2 to {MAX_BLOCKS_OF_ANY_LENGTH}"));
+            }
+            return Ok(blocks.iter().map(|&blocks| Size { steps: None, blocks }).collect());
+        };
+        let steps = steps.all();
         let most_steps = |blocks: usize| 4 * (blocks - 1);
         let all_fit = blocks.iter().all(|count| (2..=MAX_BLOCKS).contains(count));
         let (Some(&most), true) = (blocks.iter().max(), all_fit) else {
-            return Err(format!("blocks must be from 2 to {MAX_BLOCKS}"));
+            return Err(format!("blocks must be from 2 to {MAX_BLOCKS}, unless steps is \"any\""));
         };
         if steps.is_empty() || steps.iter().any(|&steps| steps == 0 || steps % 2 == 1 || steps > most_steps(most)) {
             return Err(format!("steps must be an even number from 2 to {} with {most} blocks", most_steps(most)));
         }
         let pairs = steps.iter().flat_map(|&steps| blocks.iter().map(move |&blocks| (steps, blocks)));
-        Ok(pairs.filter(|&(steps, blocks)| steps <= most_steps(blocks)).collect())
+        let possible = pairs.filter(|&(steps, blocks)| steps <= most_steps(blocks));
+        Ok(possible.map(|(steps, blocks)| Size { steps: Some(steps), blocks }).collect())
     }
 }
 
@@ -128,16 +173,13 @@ impl Generate {
 pub(super) fn random_problem(domain: &Arc<Domain>, seed: u64) -> Option<Problem> {
     let mut rng = ChaCha8Rng::seed_from_u64(seed);
     let names = ('a'..='l').choose_multiple(&mut rng, 4);
-    Problem::parse(domain, "an example", &random_text(domain, &names, &mut rng)).ok()
+    Problem::parse(domain, "an example", &random_text(domain, &names, false, &mut rng)).ok()
 }
 
-fn random_text(domain: &Domain, names: &[char], rng: &mut ChaCha8Rng) -> String {
-    let mut initial = BTreeSet::from(["(handempty)".to_owned()]);
-    for tower in random_towers(names, rng) {
-        initial.extend([format!("(clear {})", tower[0]), format!("(ontable {})", tower[tower.len() - 1])]);
-        initial.extend(stacked(&tower));
-    }
-    let goal: BTreeSet<_> = random_towers(names, rng).iter().flat_map(|tower| stacked(tower)).collect();
+fn random_text(domain: &Domain, names: &[char], has_whole_goal: bool, rng: &mut ChaCha8Rng) -> String {
+    let mut initial = facts_of(&random_towers(names, rng), true);
+    initial.insert("(handempty)".into());
+    let goal = facts_of(&random_towers(names, rng), has_whole_goal);
     let kind = domain.predicates().iter().find_map(|predicate| domain.parameter_type(predicate, 0)).unwrap_or("object");
     let objects: String = names.iter().flat_map(|&name| [name, ' ']).collect();
     let initial = String::from_iter(initial);
@@ -152,6 +194,13 @@ fn random_towers(names: &[char], rng: &mut ChaCha8Rng) -> Vec<Vec<char>> {
     names.chunk_by(|_, _| rng.random_bool(0.6)).map(<[char]>::to_vec).collect()
 }
 
-fn stacked(tower: &[char]) -> impl Iterator<Item = String> {
-    tower.windows(2).map(|pair| format!("(on {} {})", pair[0], pair[1]))
+fn facts_of(towers: &[Vec<char>], with_ends: bool) -> BTreeSet<String> {
+    let mut facts = BTreeSet::new();
+    for tower in towers {
+        facts.extend(tower.windows(2).map(|pair| format!("(on {} {})", pair[0], pair[1])));
+        if with_ends {
+            facts.extend([format!("(clear {})", tower[0]), format!("(ontable {})", tower[tower.len() - 1])]);
+        }
+    }
+    facts
 }

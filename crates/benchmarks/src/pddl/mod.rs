@@ -5,6 +5,7 @@ mod blocksworld;
 mod classical;
 mod effects;
 mod examples;
+mod hindsight;
 mod phrasing;
 mod planning;
 mod prompts;

@@ -1,13 +1,26 @@
 //! A PDDL problem as a search problem.
 
+use std::sync::OnceLock;
+
 use branchwise_lm::{Continuation, Model, Prompt, Sampling};
-use branchwise_pddl::{GroundAction, Problem, State};
+use branchwise_pddl::{GroundAction, LocalFacts, Problem, State};
 use branchwise_search::{self as search, Action, Context, HookError, Step};
+use serde::Deserialize;
 
 use super::effects;
 use super::phrasing::{FactReader, Phrasing};
 use super::prompts::{Prompts, Words};
 use branchwise_task::rewards::{Offer, PolicyPrompts, Scorer};
+
+/// What the policy is shown when it judges an action.
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum View {
+    /// The whole state and the goal.
+    State,
+    /// Only the action's [local facts](LocalFacts).
+    Local,
+}
 
 pub(super) struct WorldModel {
     pub(super) model: Model,
@@ -18,6 +31,7 @@ pub(super) struct WorldModel {
 pub(crate) struct Planning<'a> {
     pub(super) problem: &'a Problem,
     pub(super) phrasing: &'a Phrasing,
+    pub(super) view: View,
     pub(super) scorer: Scorer<'a>,
     /// Present if the policy or the world model is a model.
     pub(super) prompts: Option<&'a Prompts>,
@@ -28,6 +42,7 @@ pub(crate) struct Planning<'a> {
 struct Situation<'a> {
     planning: &'a Planning<'a>,
     state: &'a State,
+    local_facts: OnceLock<LocalFacts<'a>>,
 }
 
 impl Planning<'_> {
@@ -55,6 +70,9 @@ impl Planning<'_> {
             },
         };
         let words = |_: &State| {
+            if self.view == View::Local {
+                return (String::new(), vec![LocalFacts::new(self.problem, before).describe(&offer.action)]);
+            }
             let Words { goal, state, action, .. } = self.words(before, Some(&offer.action));
             (format!("Goal: {goal}\nState: {state}"), vec![action])
         };
@@ -73,7 +91,13 @@ impl PolicyPrompts<GroundAction> for Situation<'_> {
     }
 
     fn before_verdict(&self, action: &GroundAction) -> String {
-        self.planning.prompts().self_evaluation.fill(&self.planning.words(self.state, Some(action)))
+        let Self { planning, state, local_facts } = self;
+        match planning.view {
+            View::State => planning.prompts().self_evaluation.fill(&planning.words(state, Some(action))),
+            View::Local => {
+                local_facts.get_or_init(|| LocalFacts::new(planning.problem, state)).describe(action) + "\nVerdict:"
+            }
+        }
     }
 }
 
@@ -87,7 +111,8 @@ impl search::Problem for Planning<'_> {
     }
 
     async fn actions(&self, state: &State, _: Context) -> Result<Vec<Action<Self::Action>>, HookError> {
-        Ok(self.scorer.offers(self.problem.applicable(state), &Situation { planning: self, state }).await?)
+        let situation = Situation { planning: self, state, local_facts: OnceLock::new() };
+        Ok(self.scorer.offers(self.problem.applicable(state), &situation).await?)
     }
 
     async fn step(&self, state: &State, offer: &Self::Action, context: Context) -> Result<Step<State>, HookError> {

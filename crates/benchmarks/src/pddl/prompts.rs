@@ -27,6 +27,7 @@ pub(super) struct PromptFiles {
     world_model: Option<String>,
 }
 
+#[derive(Clone)]
 pub(super) struct Templates {
     policy: String,
     self_evaluation: String,

@@ -10,6 +10,7 @@ use serde::Deserialize;
 use super::blocksworld;
 use super::examples::Material;
 use super::phrasing::Phrasing;
+use super::planning::View;
 use super::prompts::{self, PromptFiles, Prompts};
 use branchwise_input::find_files;
 use branchwise_task::{Error, Result, Table, locate, read_text, task_keys};
@@ -24,6 +25,7 @@ pub(super) struct Options {
     pub(super) phrasing: Option<String>,
     pub(super) examples: Option<String>,
     pub(super) shots: usize,
+    pub(super) view: View,
     pub(super) prompts: PromptFiles,
 }
 
@@ -36,6 +38,7 @@ impl Default for Options {
             phrasing: None,
             examples: None,
             shots: 4,
+            view: View::State,
             prompts: PromptFiles::default(),
         }
     }
@@ -44,7 +47,8 @@ impl Default for Options {
 pub(crate) struct PddlTask {
     pub(super) domain: Arc<Domain>,
     pub(super) problems: Vec<(String, Problem)>,
-    pub(super) phrasing: Phrasing,
+    pub(super) phrasing: Arc<Phrasing>,
+    pub(super) view: View,
     /// The user's own problems to make examples from.
     pub(super) examples: Vec<(String, Problem)>,
     pub(super) shots: usize,
@@ -94,11 +98,27 @@ impl PddlTask {
         Ok(Self {
             domain,
             problems,
-            phrasing,
+            phrasing: Arc::new(phrasing),
+            view: options.view,
             examples,
             shots: options.shots,
             templates,
             prompts: OnceLock::new(),
+            optimal_length: OnceLock::new(),
+        })
+    }
+
+    /// The same task, prompts included, with one other problem.
+    pub(super) fn with_only(&self, name: String, problem: Problem) -> Result<Self> {
+        Ok(Self {
+            domain: self.domain.clone(),
+            problems: vec![(name, problem)],
+            phrasing: self.phrasing.clone(),
+            view: self.view,
+            examples: Vec::new(),
+            shots: self.shots,
+            templates: self.templates.clone(),
+            prompts: OnceLock::from(Ok(self.shared_prompts()?)),
             optimal_length: OnceLock::new(),
         })
     }
