@@ -50,7 +50,7 @@ class Pack:
 
 def inputs_of(lesson: Lesson) -> list[Tokens]:
     """The sequences that a lesson needs computed. A step's last token is only predicted."""
-    return [lesson.prompt + tail[:-1] for tail in lesson.good + lesson.others] or [lesson.prompt]
+    return [prompt + answer[:-1] for prompt, answer in lesson.requests()]
 
 
 def split(lessons: list[Lesson], most_tokens: int) -> Iterator[list[Lesson]]:

@@ -55,8 +55,10 @@ class Learning:
             raise InputError("the recipe `raft` needs task.docs, task.problems and learn.train.problems")
 
     def _check_searches(self) -> None:
-        for number in (1, 2):
-            self._on_training([0]).changed(arm=[self._experiment.arm_of_round(number)]).check()
+        variant = self._on_training([0])
+        variant.changed(arm=[self._experiment.arm_of_round(1)]).check()
+        if self._settings.start is not None:
+            variant.changed(arm=[self._experiment.search_arm]).check()
         if self._settings.hindsight:
             hindsight.check_task(self._training.all[0])
         if self._settings.is_retraced(1) and isinstance(self._training.all[0], Environment):
