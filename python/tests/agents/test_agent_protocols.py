@@ -25,16 +25,13 @@ FINISH = call("finish", answer="done")
 
 @contextmanager
 def over_http(notes):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    with subprocess.Popen([*SERVER, notes, str(port)], stdout=subprocess.DEVNULL) as process:
+    # The server inherits the socket. A port that was only found free could be taken before the server had started.
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
+        process = subprocess.Popen([*SERVER, notes, str(listener.fileno())], pass_fds=[listener.fileno()])
+    with process:
         try:
-            while process.poll() is None:
-                with socket.socket() as probe:
-                    if probe.connect_ex(("127.0.0.1", port)) == 0:
-                        break
-                time.sleep(0.1)
-            yield f"http://127.0.0.1:{port}/mcp"
+            yield url
         finally:
             process.kill()
 

@@ -1,10 +1,12 @@
-"""A server made with the official MCP package. Its arguments are a file for notes and, for HTTP, a port."""
+"""A server made with the official MCP package. Its arguments are a file for notes and, for HTTP, a socket."""
 
 import os
 import signal
+import socket
 import sys
 from pathlib import Path
 
+import uvicorn
 from mcp.server.mcpserver import MCPServer
 
 server = MCPServer("notes", log_level="ERROR")
@@ -34,6 +36,7 @@ def crash() -> str:
 
 
 if len(sys.argv) > 2:
-    server.run("streamable-http", host="127.0.0.1", port=int(sys.argv[2]))
+    config = uvicorn.Config(server.streamable_http_app(), log_level="error")
+    uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[2]))])
 else:
     server.run()
