@@ -8,6 +8,8 @@ use crate::{Result, Turn, bad_input, shorten};
 const COMPACT_BYTES: usize = 160;
 /// No real text has more to a token, on average.
 const MOST_TOKEN_BYTES: usize = 32;
+/// The estimate for a server, which has no tokenizer to ask.
+pub(crate) const TOKEN_BYTES: usize = 3;
 
 /// What every prompt of one search has. What changes least comes first, so that it stays cached.
 #[derive(Clone)]
@@ -72,8 +74,8 @@ impl Context<'_> {
         let cuts: Vec<_> = Cut::mildest_first(turns.len().saturating_sub(1), has_reasoning).collect();
         let build = |cut: Cut| {
             let messages = self.messages(turns, notes, cut);
-            // A server has no tokenizer to ask here.
-            let estimate = messages.iter().map(|message| message.content.len() / 3 + 8 + fields_of(message) / 3).sum();
+            let tokens_of = |message: &Message| (message.content.len() + fields_of(message)) / TOKEN_BYTES + 8;
+            let estimate = messages.iter().map(tokens_of).sum();
             let prompt = model.conversation(messages);
             let tokens = model.encode(prompt.clone()).map_or(estimate, |tokens| tokens.len());
             if tokens <= self.tokens { Ok(prompt) } else { Err(tokens) }

@@ -264,8 +264,16 @@ impl AgentSettings {
     pub(crate) fn preset(&self, strategy: Strategy, steps: usize) -> Preset {
         let preset = strategy.preset(steps, self.max_steps, self.reflections);
         if strategy == Strategy::Tree && self.calls == CallFormat::Listed {
-            // All of a state's calls are known at once, with their priors.
-            return Preset { algorithm: "best_first", samples: None, widening: None, parallel_leaves: None, ..preset };
+            // All of a state's calls are known at once, with their priors. A policy tends to go round in circles.
+            let Preset { name, iterations, depth, .. } = preset;
+            return Preset {
+                name,
+                algorithm: "best_first",
+                iterations,
+                depth,
+                variety: Some(3.0),
+                ..Preset::default()
+            };
         }
         preset
     }

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::arms::{self, Arm, Find};
-use crate::{Error, Result, TreeDetail, at, credentials, overrides, paths, within};
+use crate::{Error, Result, TreeDetail, at, credentials, data, overrides, paths, within};
 
 static BUNDLED: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/../../experiments");
 
@@ -82,7 +82,9 @@ impl Experiment {
     pub fn contents(path: Option<&Path>, table: Table, overrides: &[String], registry: &Registry) -> Result<Table> {
         let mut table = path.map_or(Ok(table), |path| read_checked(path, overrides))?;
         let base = path.map_or(Path::new(""), folder_of);
-        overrides::apply_all(&mut table, overrides, Find { registry, base }).map(|()| table)
+        overrides::apply_all(&mut table, overrides, Find { registry, base })?;
+        data::fill_in(&mut table).map_err(at(path.unwrap_or("the experiment".as_ref()).display()))?;
+        Ok(table)
     }
 
     /// Takes the contents of an experiment file. Paths are relative to the working folder.
@@ -112,6 +114,7 @@ impl Experiment {
     ) -> Result<Self> {
         let find = Find { registry, base };
         overrides::apply_all(&mut table, overrides, find)?;
+        data::fill_in(&mut table).map_err(at(&source))?;
         credentials::check(&table).map_err(at(&source))?;
         if table.get("arm").is_some_and(Value::is_object) {
             return Err(at(&source)("write each arm as [[arm]], with two brackets"));

@@ -7,6 +7,7 @@ mod arms;
 mod at_k;
 mod calibration;
 mod credentials;
+mod data;
 mod detail;
 mod ended;
 mod faults;

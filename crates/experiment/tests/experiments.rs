@@ -197,6 +197,7 @@ fn the_search_keys_are_the_fields_of_the_settings() {
     settings.spare_paths = Some(1);
     settings.spread = Some(true);
     settings.regrow = Some(0.5);
+    settings.variety = Some(1.0);
     let fields = serde_json::json!(settings);
     assert_eq!(Vec::from_iter(fields.as_object().unwrap().keys()), *branchwise_search::SHARED_KEYS);
 }

@@ -61,6 +61,7 @@ pub(crate) trait Hooks: Send + Sync {
     fn drop_last_state(&mut self);
     fn answer(&self, state: Slot) -> Option<String>;
     fn standing(&self, state: Slot) -> Option<Standing>;
+    fn show_action(&self, action: Slot) -> String;
     fn export_state(&self, state: Slot) -> Box<dyn Any + Send>;
     fn export_action(&self, action: Slot) -> Box<dyn Any + Send>;
     fn tokens_spent(&self) -> u64;
@@ -234,6 +235,10 @@ impl<P: Problem> Hooks for Store<'_, P> {
 
     fn export_state(&self, state: Slot) -> Box<dyn Any + Send> {
         self.problem.export_state(self.state(state))
+    }
+
+    fn show_action(&self, action: Slot) -> String {
+        self.problem.show_action(&self.actions[action as usize])
     }
 
     fn export_action(&self, action: Slot) -> Box<dyn Any + Send> {

@@ -116,7 +116,9 @@ impl Settings {
                 return fault(key, format!("is {count}, and the limit is {MAX_AT_ONCE}"));
             }
         }
-        for (key, value) in [("exploration", self.exploration), ("temperature", self.temperature)] {
+        let variety = self.variety.unwrap_or(0.0);
+        for (key, value) in [("exploration", self.exploration), ("temperature", self.temperature), ("variety", variety)]
+        {
             if !(0.0..f64::INFINITY).contains(&value) {
                 return fault(key, format!("must be zero or more, not {value}"));
             }
@@ -154,6 +156,7 @@ impl Settings {
             ("agreement", self.agreement.is_some()),
             ("spread", self.spread.is_some()),
             ("regrow", self.regrow.is_some()),
+            ("variety", self.variety.is_some()),
         ];
         for (key, is_given) in optional {
             if is_given && !self.algorithm.uses(key) {

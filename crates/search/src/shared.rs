@@ -83,6 +83,9 @@ pub struct SharedSettings {
     /// End a sampled path that promises less than this share of what the strongest does, and branch again from that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub regrow: Option<f64>,
+    /// `best_first` takes `variety` × ln(1 + n) off the score of an action that it has taken n times, in any state.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub variety: Option<f64>,
 }
 
 impl Default for SharedSettings {
@@ -123,6 +126,7 @@ impl SharedSettings {
             spare_paths: None,
             spread: None,
             regrow: None,
+            variety: None,
         }
     }
 

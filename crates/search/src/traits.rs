@@ -53,6 +53,7 @@ pub struct Traits {
 pub const OPTIONAL_KEYS: &[&str] = &[
     "iterations", "select", "temperature", "stop_at_goal", "parallel_leaves", "samples", "merge", "drop_cycles", "backup",
     "widening", "skip_exhausted", "exploration", "width", "prune_below", "agreement", "spare_paths", "spread", "regrow",
+    "variety",
 ];
 
 impl Traits {

@@ -38,6 +38,10 @@ impl Problem for Written {
     fn answer(&self, path: &&'static str) -> Option<String> {
         Some(self.node(path).3.into())
     }
+
+    fn show_action(&self, path: &&'static str) -> String {
+        path[path.len() - 1..].into()
+    }
 }
 
 fn run<P: Problem>(
@@ -83,6 +87,19 @@ fn depth_first_backtracks_in_order_and_prunes() {
     assert_eq!((reached(&all).join(" "), all.stop), ("a aa aaa ab aba b ba baa c ca caa".into(), Stop::Exhausted));
     let pruned = run(&LURE, "depth_first", 0, |it| it.prune_below = Some(1.5));
     assert_eq!((reached(&pruned).join(" "), pruned.stop), ("a aa aaa ab b ba c".into(), Stop::Pruned));
+}
+
+#[test]
+fn variety_turns_best_first_from_an_action_that_it_has_often_taken_anywhere() {
+    #[rustfmt::skip]
+    const RUT: Written = Written(&[
+        ("a", 0.0, 0.0, ""), ("b", -0.9, 0.0, ""), ("aa", 0.0, 0.0, ""), ("aaa", 0.0, 0.0, "x"), ("ba", -0.1, 0.0, "y"),
+    ]);
+    // The second `a` loses ln 2 = 0.69, and the third ln 3 = 1.10.
+    for (variety, order) in [(None, "a aa aaa b ba"), (Some(1.0), "a aa b aaa ba"), (Some(2.0), "a b aa aaa ba")] {
+        let outcome = run(&RUT, "best_first", 0, |settings| settings.variety = variety);
+        assert_eq!(reached(&outcome).join(" "), order);
+    }
 }
 
 #[test]

@@ -122,6 +122,7 @@ impl<P> Metered<'_, P> {
     }
 }
 
+#[deny(clippy::missing_trait_methods, reason = "a default would hide the problem's own")]
 impl<P: Problem> Problem for Metered<'_, P> {
     type State = P::State;
     type Action = P::Action;
@@ -263,6 +264,14 @@ impl<P: Problem> Problem for Metered<'_, P> {
 
     fn needs_whole_paths(&self) -> bool {
         self.problem.needs_whole_paths()
+    }
+
+    fn show_state(&self, state: &P::State) -> String {
+        self.problem.show_state(state)
+    }
+
+    fn show_action(&self, action: &P::Action) -> String {
+        self.problem.show_action(action)
     }
 
     fn export_state(&self, state: &P::State) -> Box<dyn Any + Send> {

@@ -20,6 +20,7 @@ pub struct Preset {
     pub samples: Option<usize>,
     pub widening: Option<f64>,
     pub parallel_leaves: Option<usize>,
+    pub variety: Option<f64>,
 }
 
 impl Preset {

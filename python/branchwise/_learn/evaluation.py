@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,23 +19,25 @@ class Evaluation:
 
     Attributes:
         name: `None` for `[task]` itself.
+        rounds: Those after which a further test is run, besides the last.
     """
 
     name: str | None
     task: Table
     arms: list[Table]
+    rounds: Sequence[int] = (0,)
 
     @property
     def place(self) -> str:
         return "[task]" if self.name is None else f"[learn.tests.{self.name}]"
 
     def variant(self, experiment: Experiment, number: int, adapter: Path | None) -> Variant:
-        """Round 0 has the untrained model, and the arms that do not depend on it."""
+        """Round 0 has the untrained model. An arm that does not depend on the model runs only once."""
         arms = []
         for arm in self.arms:
             if _uses_model(arm):
                 arms.append((arm if number else without_value(arm)) | {"name": f"{arm['name']}[round={number}]"})
-            elif number == 0:
+            elif number == 0 or 0 not in self.rounds:
                 arms.append(arm)
         return experiment.whole.changed(task=self.task, arm=arms).with_adapter(adapter)
 
@@ -52,7 +55,7 @@ def evaluations(experiment: Experiment) -> tuple[list[Evaluation], list[str]]:
             left_out.append(name)
             continue
         chosen = [arm | test.arm for arm in arms if test.arms is None or arm["name"] in test.arms]
-        listed.append(Evaluation(name, experiment.task_with(test.task), chosen))
+        listed.append(Evaluation(name, experiment.task_with(test.task), chosen, test.rounds))
     for evaluation in listed:
         if not any(map(_uses_model, evaluation.arms)):
             raise InputError(f"no arm on {evaluation.place} uses the model that is trained")

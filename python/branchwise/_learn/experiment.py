@@ -128,8 +128,8 @@ class Experiment:
         """`[task]` with other problems. Its `limit` does not carry over."""
         left_out = {"limit"} | (_SOURCES_OF_PROBLEMS if changes.keys() & _SOURCES_OF_PROBLEMS else set())
         kept = {key: value for key, value in self.table["task"].items() if key not in left_out}
-        folder = json.dumps(os.path.abspath(os.path.expanduser(self.settings.data or "")))[1:-1]
-        return kept | dict(json.loads(json.dumps(changes).replace(DATA, folder)))
+        table = {"task": kept | changes, "learn": {"data": self.settings.data}}
+        return dict(json.loads(_native.read_experiment(None, to_json(table), []))["task"])
 
     def locate(self, path: str) -> Path:
         """Where a task finds a file: beside the experiment, or else in the working folder."""

@@ -40,6 +40,10 @@ class Pack:
             parent = place
         return places
 
+    def is_chain(self) -> bool:
+        """Whether every token sees all that come before it."""
+        return all(parent == place - 1 for place, parent in enumerate(self.parents))
+
     def pad(self, multiple: int) -> None:
         """Ends it with tokens that see nothing and that nothing sees."""
         missing = -len(self) % multiple
@@ -54,15 +58,15 @@ def inputs_of(lesson: Lesson) -> list[Tokens]:
 
 
 def split(lessons: list[Lesson], most_tokens: int) -> Iterator[list[Lesson]]:
-    """Parts that each fit one pack, unless a single lesson is too long. Those that start alike stay together."""
+    """Parts that each fit one pack, or are no longer than one of their lessons. Those that start alike stay together."""
     part: list[Lesson] = []
     pack = Pack()
     for lesson in sorted(lessons, key=lambda lesson: lesson.prompt):
         for sequence in inputs_of(lesson):
             pack.add(sequence)
-        if part and len(pack) > most_tokens:
+        if len(pack) > most_tokens and len(pack) > len(alone := Pack(inputs_of(lesson))):
             yield part
-            part, pack = [], Pack(inputs_of(lesson))
+            part, pack = [], alone
         part.append(lesson)
     if part:
         yield part

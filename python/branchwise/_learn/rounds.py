@@ -117,6 +117,7 @@ class Learning:
             raise InputError("no arm on [task] uses the model that is trained")
         self._model: Table = run.info["models"]["model"]
         last = None
+        adapters: dict[int, Path | None] = {0: None}
         rounds = []
         for this in map(self._folder.round, range(1, self._settings.rounds + 1)):
             this.folder.mkdir(parents=True, exist_ok=True)
@@ -129,6 +130,7 @@ class Learning:
                 if last is not None:
                     last.checkpoint.unlink(missing_ok=True)
                 last = this
+                adapters[this.number] = this.adapter
                 counts |= read_json(this.trained)
                 run = self._evaluate(main, this.number, this.adapter)
             rounds.append(counts)
@@ -137,7 +139,8 @@ class Learning:
         self._folder.publish(last.adapter)
         tests = {}
         for test in further:
-            self._evaluate(test, 0, None)
+            for number in sorted((adapters.keys() - {last.number}) & set(test.rounds)):
+                self._evaluate(test, number, adapters[number])
             tests[str(test.name)] = results(self._evaluate(test, last.number, last.adapter))
         return Learned(self._folder.path, self._folder.adapter, rounds, results(run), tests)
 

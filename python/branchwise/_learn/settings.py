@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import pydantic
 from pydantic import Field
@@ -23,6 +23,7 @@ class Test(_Keys):
     task: Table
     arm: Table = {}
     arms: list[str] | None = Field(None, min_length=1)
+    rounds: list[Annotated[int, Field(ge=0)]] = [0]
 
 
 class Settings(_Keys):
@@ -33,6 +34,7 @@ class Settings(_Keys):
     seed: int = Field(0, ge=0, lt=2**32)
     train: Table
     problems_per_round: int | None = Field(None, ge=1)
+    start_problems: int | None = Field(None, ge=1)
     overlap: Literal["refuse", "drop"] = "refuse"
     tests: dict[str, Test] = {}
     data: str | None = None
@@ -62,6 +64,10 @@ class Settings(_Keys):
     def has_value(self) -> bool:
         return self.recipe != "raft" and self.value != "none"
 
+    def problems_in(self, number: int) -> int | None:
+        """The most problems of a round."""
+        return (self.start_problems if number == 1 else None) or self.problems_per_round
+
     def is_retraced(self, number: int) -> bool:
         """Whether a round's search has no model, which is led along its best paths afterwards."""
         return self.retrace or (number == 1 and (self.start or {}).get("policy") == "uniform")
@@ -74,6 +80,7 @@ class Settings(_Keys):
 _OF_ADAPTERS = {
     "rounds",
     "problems_per_round",
+    "start_problems",
     "rank",
     "learning_rate",
     "epochs",

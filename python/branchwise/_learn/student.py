@@ -107,7 +107,7 @@ class Student:
             for layer in self._decoder.layers:
                 layer.forward = functools.partial(torch.utils.checkpoint.checkpoint, layer.forward, use_reentrant=False)
             self._say(f"{self.device} is full, so each layer is computed again for its gradients")
-        elif pack_tokens is not None and any(len(part) > 1 for part in split(lessons, pack_tokens)):
+        elif pack_tokens is not None and len(list(split(lessons, pack_tokens))) < len(list(split(lessons, 0))):
             self._most_pack_tokens = pack_tokens // 2
             self._say(f"{self.device} is full, so packs have at most {self._most_pack_tokens} tokens")
         else:
@@ -175,8 +175,11 @@ class Student:
 
     def _forward(self, pack: Pack, places: list[int], is_one_sequence: bool) -> tuple[torch.Tensor, torch.Tensor]:
         """The logits at some places, and every token's final hidden state."""
+        is_chain = pack.is_chain()
         if not is_one_sequence:
             pack.pad(_ROUND_SIZE)
+        # Under a plain causal mask, attention skips half of its work.
+        masks = self._indices([1] * len(pack))[None] if is_chain else self._masks(pack)
         places = places + [0] * (-len(places) % _ROUND_SIZE)
         hidden = []
         is_narrow = self._dtype != torch.float32
@@ -187,7 +190,7 @@ class Student:
             output = self.model(
                 input_ids=self._indices(pack.tokens)[None],
                 position_ids=self._indices(pack.positions)[None],
-                attention_mask=None if is_one_sequence else self._masks(pack),
+                attention_mask=masks,
                 logits_to_keep=self._indices(places),
                 use_cache=False,
             )

@@ -140,9 +140,13 @@ class BestFirst(_Branching):
     """Always takes the untried action with the best sum of reward so far, value and prior.
 
     An iteration is one step. Other settings are as in `MCTS`.
+
+    Attributes:
+        variety: An action that has been taken n times, in any state, loses this much times ln(1 + n).
     """
 
     _name = "best_first"
+    variety: float | None = None
     parallel_leaves: int = _USUAL["parallel_leaves"]
 
 

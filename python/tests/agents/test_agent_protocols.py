@@ -61,6 +61,14 @@ def test_a_server_that_is_killed_midway_never_gets_the_call_again(tmp_path):
     assert notes.read_text() == "x"
 
 
+def test_a_server_that_cannot_be_reached_is_refused_with_the_cause():
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{not_listening.getsockname()[1]}/mcp"
+        with pytest.raises(bw.InputError, match="MCP server 1 does not answer: Connection refused"):
+            pursue("Add.", FINISH, mcp=[url])
+
+
 def test_a_large_catalogue_is_offered_through_the_retriever():
     def tool(name, description):
         def function():

@@ -195,7 +195,7 @@ def test_the_bundled_experiment_retraces_shortest_plans(tiny_llama, tmp_path):
         "arm.depth": 2,
         "learn": {"rounds": 1, "keep_known": 1.0, "train.generate": {"count": 3, "steps": 6, "blocks": 4}},
     }
-    learned = bw.learn.run(ROOT / "experiments/blocksworld-learn.toml", out=tmp_path, overrides=overrides)
+    learned = bw.learn.run(ROOT / "experiments/blocksworld-value.toml", out=tmp_path, overrides=overrides)
     trees = read_lessons(tmp_path / "rounds/1/lessons.jsonl")
     assert (len(trees), learned.tests) == (3, {})
     for *path, detour in trees:

@@ -80,6 +80,90 @@ def test_it_is_taught_the_explorers_commands_and_then_searches_by_itself(rooms, 
     assert [node for node in first if node.status != "untried"] == [max(first, key=lambda node: node.prior)]
 
 
+def test_a_tree_of_listed_calls_repeats_itself_less_than_plain_best_first(rooms, tiny_llama, tmp_path):
+    model = {"name": str(tiny_llama.folder), "device": "cpu", "kv_cache": "32MiB"}
+    tree = LISTED | {"strategy": "tree", "max_steps": 12}
+    arms = [tree, tree | {"name": "plain", "algorithm": "best_first"}]
+    run = bw.run({"model": model, "task": games(rooms, 1), "arm": arms}, out=tmp_path)
+    tried = {tree.arm: {node.action for node in tree.nodes if node.status != "untried"} for tree in run.trees()}
+    assert len(tried["tree"]) > len(tried["plain"])
+
+
+def test_the_bundled_study_leaves_an_adapter_that_run_takes(data, tiny_llama, tmp_path):
+    with tarfile.open(data / "alfworld/games.tar.gz") as archive:
+        games = [member for member in archive if member.name.endswith(".tw-pddl")]
+        for split in ("/train/", "/valid_unseen/"):
+            archive.extract(next(game for game in games if split in game.name), tmp_path, filter="data")
+    overrides = {
+        "model": {"name": str(tiny_llama.folder), "dtype": "f32", "kv_cache": "32MiB"},
+        "arm.max_steps": 2,
+        "learn": {"data": tmp_path, "train.generate.count": 6, "search.max_steps": 2, "dtype": "f32"},
+        "learn.start_problems": 2,
+        "learn.problems_per_round": 1,
+    }
+    learned = bw.learn.run("alfworld-learn", out=tmp_path / "learn", overrides=overrides)
+    first, second = (bw.load_run(learned.folder / f"rounds/{number}/search").rows for number in (1, 2))
+    assert (len(first), len(second), len({row["problem"] for row in first + second})) == (2, 1, 3)
+    again = bw.run("alfworld-learn", out=tmp_path / "run", overrides=overrides | {"model.adapter": learned.adapter})
+    plans = {row["arm"]: row["plan"] for row in bw.load_run(learned.folder).rows + again.rows}
+    assert plans["act"] == plans["act[round=1]"]
+
+
+LOCKS = """
+import branchwise as bw
+
+
+class Lock(bw.Environment):
+    branching = "snapshot"
+
+    def __init__(self, number):
+        self.id = str(number)
+        self.goal = f"Open lock {number}."
+
+    def reset(self):
+        self._pressed = []
+        return "It has three keys."
+
+    def press(self, key: int):
+        self._pressed.append(key)
+        self.ended = len(self._pressed) == 2
+        return f"Click {len(self._pressed)}."
+
+    def choices(self):
+        return {"press": {"key": [1, 2, 3]}}
+
+    def progress(self):
+        return float(self._pressed == [3, 2])
+
+
+def locks(first, count):
+    return [Lock(number) for number in range(first, first + count)]
+"""
+
+
+def test_an_environment_of_ones_own_is_learned_from_the_agents_own_searches(tiny_llama, tmp_path, monkeypatch):
+    (tmp_path / "three_keys.py").write_text(LOCKS)
+    monkeypatch.chdir(tmp_path)
+    study = {
+        "model": {"name": str(tiny_llama.folder), "device": "cpu", "kv_cache": "32MiB"},
+        "task": {"kind": "python", "entry": "three_keys:locks", "options": {"first": 90, "count": 4}},
+        "arm": [LISTED | {"max_steps": 2}],
+        "learn": {
+            "rounds": 2,
+            "train": {"options": {"first": 10, "count": 16}},
+            "search": LISTED | {"strategy": "tree", "max_steps": 12},
+            "value": "none",
+            "learning_rate": 0.01,
+            "batch_tokens": 1,
+            "dtype": "f32",
+        },
+    }
+    learned = bw.learn.run(study, out=tmp_path / "run")
+    assert [(counts["solved"], counts["lessons"]) for counts in learned.rounds] == [(16, 32)] * 2
+    untrained, _, last = (row["solved"] for row in learned.curve)
+    assert (untrained, last) == (0, 4)
+
+
 def test_calls_whose_arguments_are_not_listed_cannot_be_scored(rooms, tiny_llama, tmp_path):
     model = {"name": str(tiny_llama.folder), "device": "cpu", "kv_cache": "32MiB"}
     run = bw.run({"model": model, "task": games(rooms, 1) | {"admissible": False}, "arm": [LISTED]}, out=tmp_path)

@@ -26,6 +26,12 @@ def lessons():
     ]
 
 
+def transcript(first=4):
+    """Each prompt holds the one before and its step."""
+    tokens = list(range(first, first + 90))
+    return [Lesson(tokens[:end], [tokens[end : end + 5]], value=1.0) for end in (50, 85)]
+
+
 def student_of(folder):
     student = Student(load_base(str(folder), None, "cpu", "f32"), 4, VALUE_RANGE)
     with torch.no_grad():
@@ -79,12 +85,12 @@ FAMILIES = [
 def test_packed_gradients_are_the_plain_ones_and_the_engine_runs_the_result(family, tmp_path):
     make(tmp_path / "base", family)
     student = student_of(tmp_path / "base")
-    batch = lessons()
-    plain_loss(student, batch).backward()
-    wanted = take_gradients(student)
-    for pack_tokens in (1000, 80, None):
-        student.backward(batch, 0.5, pack_tokens)
-        assert (take_gradients(student) - wanted).norm() < 1e-4 * wanted.norm()
+    for batch in (transcript(), lessons()):
+        plain_loss(student, batch).backward()
+        wanted = take_gradients(student)
+        for pack_tokens in (1000, 80, None):
+            student.backward(batch, 0.5, pack_tokens)
+            assert (take_gradients(student) - wanted).norm() < 1e-4 * wanted.norm()
 
     student.save(tmp_path / "adapter")
     prompt = batch[0].prompt
@@ -104,6 +110,11 @@ def test_each_distinct_token_is_computed_once(tiny_llama):
     parts = list(split(lessons(), 80))
     assert sum(map(len, parts)) == 4
     assert all(len(Pack(tokens for lesson in part for tokens in inputs_of(lesson))) <= 80 for part in parts)
+
+
+def test_a_transcript_that_is_longer_than_a_pack_is_still_computed_once(tiny_llama):
+    assert list(split(transcript(9) + transcript(4), 20)) == [transcript(4), transcript(9)]
+    assert student_of(tiny_llama.folder).backward(transcript(), 0.5, 20).tokens == 89
 
 
 def test_stacked_muon_is_torchs():

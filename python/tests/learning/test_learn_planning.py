@@ -1,6 +1,7 @@
 """A planner that learns from local facts, on problems that grow."""
 
 import json
+import tarfile
 
 import branchwise as bw
 import pytest
@@ -57,12 +58,49 @@ def test_a_lesson_asks_for_the_verdict_that_the_engine_gave(learned, tiny_llama)
         assert "todo on x y" in engine.decode(last) or "todo clear ontable" in engine.decode(last)
 
 
+def on_tiny(model):
+    small = {"name": str(model.folder), "dtype": "f32", "kv_cache": "32MiB"}
+    return {"model": small, "arm.depth": 2, "learn.rounds": 2, "learn.search.depth": 6, "learn.dtype": "f32"}
+
+
+def test_the_bundled_study_of_blocksworld_is_tested_after_the_rounds_that_it_names(data, tiny_llama, tmp_path):
+    overrides = on_tiny(tiny_llama) | {
+        "task.generate": {"count": 1, "steps": "any", "blocks": 3},
+        "learn.data": data / "planbench",
+        "learn.train.generate": {"count": 8, "steps": "any", "blocks": [4, 6]},
+        "learn.tests.hard.task.limit": 1,
+        "learn.tests.hard.arms": ["greedy", "uniform"],
+        "learn.tests.hard.rounds": [1],
+        "learn.tests.step_8.task.limit": 1,
+    }
+    learned = bw.learn.run("blocksworld-learn", out=tmp_path / "learn", overrides=overrides)
+    assert {name: [(row["arm"], row["round"]) for row in rows] for name, rows in learned.tests.items()} == {
+        "hard": [("uniform", None), ("greedy", 1), ("greedy", 2)],
+        "step_8": [("greedy", 0), ("greedy", 1), ("greedy", 2)],
+    }
+    again = bw.run("blocksworld-learn", out=tmp_path / "run", overrides=overrides | {"model.adapter": learned.adapter})
+    [last] = (row for row in bw.load_run(learned.folder).rows if row["arm"] == "greedy[round=2]")
+    assert [row["plan"] for row in again.rows if row["arm"] == "greedy"] == [last["plan"]]
+
+
+def test_the_same_recipe_learns_from_another_domains_files(data, tiny_llama, tmp_path):
+    with tarfile.open(data / "ipc2023/problems.tar.gz") as archive:
+        for name in ["domain", "testing/easy/p01", *(f"training/easy/p{number:02}" for number in range(1, 7))]:
+            archive.extract(f"ferry/{name}.pddl", tmp_path, filter="data")
+    with pytest.raises(bw.InputError, match=r"`\{data\}/domain.pddl` needs .* --set learn.data=FOLDER"):
+        bw.learn.run("pddl-learn", out=tmp_path / "run")
+    overrides = on_tiny(tiny_llama) | {"learn.data": tmp_path / "ferry", "learn.start_problems": 2}
+    first, second = bw.learn.run("pddl-learn", out=tmp_path / "run", overrides=overrides).rounds
+    assert (first["searches"], first["solved"], second["searches"]) == (2, 2, 3)
+    assert first["steps"] > 0
+
+
 def test_a_folder_from_before_a_key_existed_is_resumed(study, tmp_path):
     older = {key: value for key, value in study["learn"].items() if key not in ("grow", "hindsight", "start")}
     older |= {"rounds": 1, "train": {"generate": {"count": 1, "steps": 2, "blocks": 3}}}
     whole = bw.learn.run(study | {"learn": older}, out=tmp_path)
     plan = json.loads((tmp_path / "learn.json").read_text())
-    for key in ("grow", "hindsight", "start", "listed"):
+    for key in ("grow", "hindsight", "start", "listed", "start_problems"):
         del plan["learn"][key]
     (tmp_path / "learn.json").write_text(json.dumps(plan))
     assert bw.learn.run(study | {"learn": older}, out=tmp_path).rounds == whole.rounds

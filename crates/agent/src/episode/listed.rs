@@ -5,6 +5,7 @@ use branchwise_search::Action;
 use serde_json::Value;
 
 use super::Episode;
+use crate::context::TOKEN_BYTES;
 use crate::{CallFormat, Result, State, ToolCall, bad_input};
 
 /// Old turns are left out so many at a time, so that the prompts of neighbouring nodes still start alike.
@@ -49,8 +50,8 @@ impl Episode<'_> {
             state.turns().map(|turn| format!(" {}\n{}\n>", self.line_of(&turn.call), as_data(&turn.result))).collect();
         for dropped in (0..turns.len()).step_by(DROPPED_TOGETHER).chain([turns.len()]) {
             let text = head.clone() + &turns[dropped..].concat();
-            // A server has no tokenizer to ask here.
-            if self.model.encode(text.clone()).map_or(text.len() / 3, |tokens| tokens.len()) <= self.context.tokens {
+            let tokens = self.model.encode(text.clone()).map_or(text.len() / TOKEN_BYTES, |tokens| tokens.len());
+            if tokens <= self.context.tokens {
                 return Ok(text.into());
             }
         }

@@ -21,6 +21,13 @@ pub(crate) struct Untried {
     pub(crate) listed: Vec<ToolCall>,
 }
 
+/// The schema of a tool's arguments, as the environment narrows it at a place.
+fn arguments_at(offered: &Offered, environment: &dyn Environment, place: &Place) -> Result<Value> {
+    let mut arguments = offered.decoding.clone();
+    environment.narrow(place, &offered.contract, &mut arguments)?;
+    Ok(arguments)
+}
+
 /// The schema of arguments of which only some are listed, without the values that those have had. `None` if that leaves
 /// out none or all, since the other arguments may still differ.
 fn with_untried_choices(arguments: &Value, earlier: &[&Table]) -> Option<Value> {
@@ -82,10 +89,10 @@ impl Menu {
     pub(crate) fn schema(&self, at: Option<(&dyn Environment, &Place)>, with_thought: bool) -> Result<Value> {
         let mut options = Vec::new();
         for offered in &self.0 {
-            let mut arguments = offered.decoding.clone();
-            if let Some((environment, place)) = at {
-                environment.narrow(place, &offered.contract, &mut arguments)?;
-            }
+            let arguments = match at {
+                Some((environment, place)) => arguments_at(offered, environment, place)?,
+                None => offered.decoding.clone(),
+            };
             options.push(proposal(offered.name(), arguments, with_thought));
         }
         Ok(json!({"anyOf": options}))
@@ -96,9 +103,7 @@ impl Menu {
         let mut calls = Vec::new();
         for offered in &self.0 {
             let name = offered.name();
-            let mut arguments = offered.decoding.clone();
-            environment.narrow(place, &offered.contract, &mut arguments)?;
-            let Some(all) = listed_values(&arguments) else {
+            let Some(all) = listed_values(&arguments_at(offered, environment, place)?) else {
                 return Err(bad_input(format!(
                     "calls = \"listed\", but the tool `{name}` takes arguments that are not"
                 )));
@@ -121,8 +126,7 @@ impl Menu {
         let mut is_narrower = false;
         let mut listed = Vec::new();
         for offered in &self.0 {
-            let mut arguments = offered.decoding.clone();
-            environment.narrow(place, &offered.contract, &mut arguments)?;
+            let mut arguments = arguments_at(offered, environment, place)?;
             let earlier: Vec<_> =
                 tried.iter().filter(|call| call.tool == offered.name()).map(|call| &call.arguments).collect();
             match listed_values(&arguments) {

@@ -238,6 +238,11 @@ impl<'a> SearchTree<'a> {
         self[id].action.map(|action| self.hooks.export_action(action))
     }
 
+    /// A node's action in words, if the problem has any for it.
+    pub fn action_text(&self, id: NodeId) -> Option<String> {
+        self[id].action.map(|action| self.hooks.show_action(action)).filter(|text| !text.is_empty())
+    }
+
     /// The nodes that have changed since the last call, for one who keeps a copy. The first call gives none.
     pub fn take_changes(&mut self) -> Vec<NodeId> {
         self.nodes.changed.replace(Vec::new()).unwrap_or_default()

@@ -1,6 +1,7 @@
 //! The connection to one server. Its replies are read as plain JSON, so that one faulty part spoils no other.
 
 use std::collections::BTreeSet;
+use std::error::Error;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -8,9 +9,9 @@ use branchwise_input::Table;
 use regex::Regex;
 use rmcp::ServiceExt;
 use rmcp::model::{CallToolRequest, CallToolRequestParams, ClientRequest, ListToolsRequest, PaginatedRequestParams};
-use rmcp::service::{RoleClient, RunningService, ServiceError};
+use rmcp::service::{ClientInitializeError, RoleClient, RunningService, ServiceError};
 use rmcp::transport::StreamableHttpClientTransport;
-use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
+use rmcp::transport::streamable_http_client::{StreamableHttpClientTransportConfig, StreamableHttpError};
 use serde_json::{Value, json};
 
 use super::process::{Leash, spawn};
@@ -65,6 +66,18 @@ pub(super) fn without_addresses(message: impl ToString) -> String {
     ADDRESS.replace_all(&message.to_string(), "its address").into_owned()
 }
 
+/// The SDK's own message names its types, and leaves out why a connection failed.
+fn cause_of(error: ClientInitializeError) -> String {
+    let ClientInitializeError::TransportError { error: transport, .. } = &error else {
+        return without_addresses(error);
+    };
+    let outermost: &dyn Error = match transport.error.downcast_ref::<StreamableHttpError<reqwest::Error>>() {
+        Some(StreamableHttpError::Client(request)) => request,
+        _ => &*transport.error,
+    };
+    without_addresses(std::iter::successors(Some(outermost), |&cause| cause.source()).last().unwrap_or(outermost))
+}
+
 impl Server {
     pub(super) async fn start(place: &str, key: Option<String>) -> Result<Self, String> {
         let unanswered = AtomicUsize::new(0);
@@ -78,7 +91,7 @@ impl Server {
         if let Some(key) = key {
             config = config.auth_header(key);
         }
-        let service = ().serve(StreamableHttpClientTransport::from_config(config)).await.map_err(without_addresses)?;
+        let service = ().serve(StreamableHttpClientTransport::from_config(config)).await.map_err(cause_of)?;
         Ok(Self { service, leash: None, unanswered })
     }
 
