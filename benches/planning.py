@@ -124,9 +124,8 @@ def main() -> None:
         results[name] = json.loads(file.read_text())
 
     best = best_lengths(options, results)
-    print(
-        f"| | solved of {len(list(options.problems.glob('*.pddl')))} | length over the best | seconds |\n|---|---|---|---|"
-    )
+    count = len(list(options.problems.glob("*.pddl")))
+    print(f"| | solved of {count} | length over the best | seconds |\n|---|---|---|---|")
     for name, result in results.items():
         ratios = [length / best[problem] for problem, length in result["lengths"].items() if length]
         ratio = f"{statistics.geometric_mean(ratios):.2f}" if ratios else ""

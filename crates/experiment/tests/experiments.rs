@@ -244,6 +244,8 @@ fn every_bundled_experiment_that_needs_no_python_encoder_or_data_is_valid() {
         "alfworld",
         "hotpotqa",
         "gsm8k-efficient",
+        "alfworld-learn",
+        "pddl-learn",
     ];
     for name in branchwise_experiment::bundled_experiments().into_iter().filter(|name| !others.contains(name)) {
         let preview = Experiment::read(Path::new(name), &[], &registry()).unwrap().preview(&registry()).unwrap();

@@ -58,7 +58,7 @@ def inputs_of(lesson: Lesson) -> list[Tokens]:
 
 
 def split(lessons: list[Lesson], most_tokens: int) -> Iterator[list[Lesson]]:
-    """Parts that each fit one pack, or are no longer than one of their lessons. Those that start alike stay together."""
+    """Parts that each fit one pack, or are as long as one of their lessons. Those that start alike stay together."""
     part: list[Lesson] = []
     pack = Pack()
     for lesson in sorted(lessons, key=lambda lesson: lesson.prompt):
